@@ -28,7 +28,7 @@ kafka_tool_class() {
 	case $1 in
 	*.*) echo "$1" ;;
 	acls) echo $tools.AclCommand ;;
-	configs) echo kafka.admin.ConfigCommand ;;
+	configs) echo $tools.ConfigCommand ;;
 	console-consumer) echo $tools.consumer.ConsoleConsumer ;;
 	console-producer) echo $tools.ConsoleProducer ;;
 	consumer-groups) echo $tools.consumer.group.ConsumerGroupCommand ;;
