@@ -1,0 +1,233 @@
+package core
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pawl/pawl/internal/progress"
+)
+
+const (
+	firstBatchRecords = 64
+	maxBatchBytes     = 4 << 20
+	// Each partition costs a transaction one lock in the server's lock table.
+	maxBatchPartitions = 48
+	// BatchTime is how long a batch should hold its locks.
+	BatchTime = 500 * time.Millisecond
+	// After a deadlock, batches run one at a time for this long.
+	soloTime = 10 * time.Second
+
+	// A dead letter that Kafka has refused is sent again after this long.
+	refusedWait = time.Second
+
+	firstOutageWait = 50 * time.Millisecond
+	maxOutageWait   = time.Second
+)
+
+// Batch is one transaction's worth of work. Whoever runs it sets each item's
+// Outcome and Failure, and may read every exported field without a lock.
+type Batch[P any] struct {
+	Parts []Part[P]
+	// Items are in offset order within a key.
+	Items []Item[P]
+	// Wary says that recent batches were rolled back, so it is worth paying
+	// to learn which statement fails.
+	Wary bool
+
+	started time.Time
+	full    bool
+}
+
+// Part is a partition's share of a batch.
+type Part[P any] struct {
+	Partition *Partition[P]
+	// Token is what the partition's row must hold.
+	Token int64
+	base  progress.Progress
+}
+
+// Step is what a batch does for a record.
+type Step uint8
+
+// The steps.
+const (
+	// Handle runs the record's handler.
+	Handle Step = iota
+	// Save commits the writes of a call that has succeeded.
+	Save
+	// DeadLetter writes the record's dead letter.
+	DeadLetter
+)
+
+// Outcome is what became of an item.
+type Outcome uint8
+
+// The outcomes.
+const (
+	// PutOff items did not run, or were rolled back through no fault of theirs.
+	PutOff Outcome = iota
+	Succeeded
+	// Duplicate items were skipped by the inbox.
+	Duplicate
+	Failed
+	// Abandoned items have a handler that has not returned. Unstuck follows.
+	Abandoned
+)
+
+// Item is a record in a batch.
+type Item[P any] struct {
+	Record *Record[P]
+	Step   Step
+	// Follows is the index of the item before this one in its key, or -1.
+	Follows  int
+	Attempts int
+	Outcome  Outcome
+	// Failure is the cause of a Failed outcome or of a DeadLetter step.
+	Failure *Failure
+}
+
+// IsDone reports whether a commit makes the item's record done.
+func (i *Item[P]) IsDone() bool { return i.Outcome == Succeeded || i.Outcome == Duplicate }
+
+// Progress returns what to store for each part, given the outcomes so far.
+func (b *Batch[P]) Progress() []progress.Progress {
+	all := make([]progress.Progress, len(b.Parts))
+	for i, part := range b.Parts {
+		var spans []progress.Range
+		epoch, highest := progress.NoEpoch, int64(-1)
+		for j := range b.Items {
+			r := b.Items[j].Record
+			if r.owner != part.Partition || !b.Items[j].IsDone() {
+				continue
+			}
+			if last := len(spans) - 1; last >= 0 && spans[last].To == r.span.From {
+				spans[last].To = r.span.To
+			} else {
+				spans = append(spans, r.span)
+			}
+			if r.Offset > highest {
+				epoch, highest = r.Epoch, r.Offset
+			}
+		}
+		all[i] = part.base.With(epoch, spans...)
+	}
+	return all
+}
+
+// Result is how a batch ended.
+type Result struct {
+	Committed bool
+	// Token is what the rows hold after a commit.
+	Token int64
+	// Fenced lists the partitions whose rows hold an unexpected token. A batch
+	// that is neither committed nor fenced has met an outage.
+	Fenced []int32
+	// RolledBack says that a first try failed because of a record.
+	RolledBack bool
+	// Deadlocked says that a try lost a deadlock or a wait for a lock.
+	Deadlocked bool
+}
+
+// pace adapts batches to how the store is doing.
+type pace struct {
+	records   int
+	wary      int
+	soloUntil time.Time
+	failures  int
+	retryAt   time.Time
+}
+
+// BatchEnded reports the result of a batch.
+func (t *Topic[P]) BatchEnded(now time.Time, b *Batch[P], result Result) {
+	t.batches = slices.DeleteFunc(t.batches, func(open *Batch[P]) bool { return open == b })
+	t.adapt(now, b, result)
+	t.advance(now, b, result)
+
+	var failures []failed[P]
+	var succeeded bool
+	for i := range b.Items {
+		item := &b.Items[i]
+		r := item.Record
+		if item.Step == Handle && r.owner.dropped && item.Outcome != Abandoned {
+			t.deactivate(r)
+		}
+		switch {
+		case item.Outcome == Abandoned:
+			r.state, t.active[r.position()] = Stuck, r
+		case r.owner.dropped:
+		case result.Committed && item.IsDone():
+			succeeded = succeeded || item.Outcome == Succeeded && item.Step != DeadLetter
+			t.makeDone(r)
+		case item.Outcome == Failed && item.Step == DeadLetter:
+			t.wait(r, now.Add(refusedWait))
+		case result.Committed && item.Outcome == Failed && r.previous == nil:
+			// Only now is the failure known to be the record's and not the
+			// database's: pawl's own write succeeded right after it.
+			failures = append(failures, failed[P]{r, item.Failure})
+		case item.Step != Handle:
+			t.makeFinished(r)
+		case r.previous == nil:
+			t.makeReady(r)
+		default:
+			r.state = Queued
+		}
+	}
+	t.judge(now, failures, succeeded)
+}
+
+// advance moves each part to what the batch has committed, or drops it.
+func (t *Topic[P]) advance(now time.Time, b *Batch[P], result Result) {
+	var committed []progress.Progress
+	if result.Committed {
+		committed = b.Progress()
+	}
+	for i, part := range b.Parts {
+		p := part.Partition
+		p.inBatch = false
+		if result.Committed {
+			p.token, p.durable, p.stored, p.touched = result.Token, committed[i], true, now
+			p.base = p.base.Union(p.durable)
+			if t.config.StampBytes > 0 {
+				p.rangeBytes = len(p.base.EncodeRanges())
+			}
+		}
+		if slices.Contains(result.Fenced, p.ID) {
+			t.drop(p, true)
+		}
+	}
+}
+
+func (t *Topic[P]) adapt(now time.Time, b *Batch[P], result Result) {
+	pace := &t.pace
+	if result.Deadlocked {
+		pace.soloUntil = now.Add(soloTime)
+	}
+	if !result.Committed {
+		if len(result.Fenced) == 0 {
+			pace.retryAt = now.Add(min(maxOutageWait, firstOutageWait<<min(pace.failures, 8)))
+			pace.failures++
+		}
+		return
+	}
+	pace.failures, pace.retryAt = 0, time.Time{}
+	done := 0
+	for i := range b.Items {
+		if b.Items[i].IsDone() {
+			done++
+		}
+	}
+	pace.wary = max(0, pace.wary-1)
+	switch took := now.Sub(b.started); {
+	case result.RolledBack:
+		// Aim for about the distance between two bad records.
+		pace.records, pace.wary = (pace.records+2*done)/3, 8
+	case took > BatchTime && done > 0:
+		pace.records = min(pace.records, int(int64(done)*int64(BatchTime)/int64(took)))
+	case b.full:
+		pace.records *= 2
+	}
+	pace.records = max(1, min(pace.records, t.config.BatchRecords))
+}
+
+// Outage reports whether the latest batch failed to reach the store.
+func (t *Topic[P]) Outage() bool { return t.pace.failures > 0 }

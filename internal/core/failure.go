@@ -1,0 +1,168 @@
+package core
+
+import (
+	"math"
+	"time"
+)
+
+// Kind says what a failure costs its record.
+type Kind uint8
+
+// The kinds of failure.
+const (
+	// Ordinary failures spend an attempt.
+	Ordinary Kind = iota
+	// Permanent failures are dead-lettered at once and ignored by the breaker.
+	Permanent
+	// Malformed values are dead-lettered at once, but a run of them opens the
+	// breaker, since a producer may have changed its format.
+	Malformed
+	// Unavailable failures are the dependency's, and spend nothing.
+	Unavailable
+	// Unreachable is a failure to connect. It is Unavailable unless other
+	// records have succeeded since this one last failed.
+	Unreachable
+	// Throttled records were told when to come back, and spend nothing.
+	Throttled
+	// Contended records lost a deadlock or a wait for a lock, and spend nothing.
+	Contended
+	// Interrupted records ran as their connection broke. That spends nothing
+	// until it has happened so often that the record must be the cause.
+	Interrupted
+)
+
+const (
+	freeInterruptions = 3
+	contentionWait    = 50 * time.Millisecond
+	// Failures that spend nothing must not spin, however short the retry delay.
+	minFreeWait = 100 * time.Millisecond
+)
+
+// Failure is why an attempt did not succeed.
+type Failure struct {
+	Kind Kind
+	Err  error
+	// After is how long a Throttled record waits.
+	After time.Duration
+}
+
+// Retry says how often and when a failed record is tried again.
+type Retry struct {
+	// Attempts includes the first; 0 is without end.
+	Attempts int
+	Delay    time.Duration
+	// MaxDelay, if above Delay, makes the delay double each time, with jitter.
+	MaxDelay time.Duration
+}
+
+// history is what a record's earlier failures say about the next.
+type history struct {
+	failures      int
+	interruptions int
+	// successesSeen is the topic's count of successes at the last failure.
+	successesSeen uint64
+	// spentInRun is what opening the breaker gives back.
+	spentInRun int
+	inRun      bool
+	// doubt grows each time that others succeed after the record has failed.
+	doubt int
+}
+
+type failed[P any] struct {
+	record  *Record[P]
+	failure *Failure
+}
+
+// judge decides what becomes of records that failed together. succeeded says
+// that another record succeeded beside them.
+func (t *Topic[P]) judge(now time.Time, failures []failed[P], succeeded bool) {
+	// A probe that fails beside a success was still a probe.
+	probing := t.breaker.open
+	for _, f := range failures {
+		f.record.failure = f.failure
+		t.charge(f.record, probing)
+	}
+	if succeeded {
+		t.noteSuccess(now)
+	} else if len(failures) > 0 {
+		t.considerOpening(now, failures)
+	}
+	for _, f := range failures {
+		r := f.record
+		// Trouble in the database is no reason to repeat an outside call.
+		kind := f.failure.Kind
+		r.called = r.called && (kind == Contended || kind == Interrupted || kind == Unavailable)
+		if t.isSpent(r, probing || t.breaker.open) {
+			r.dead = true
+			t.makeFinished(r)
+			continue
+		}
+		t.wait(r, now.Add(t.delay(r)))
+	}
+}
+
+func (t *Topic[P]) wait(r *Record[P], due time.Time) {
+	r.state, r.due = Waiting, due
+	t.waiting.add(r)
+}
+
+func (t *Topic[P]) charge(r *Record[P], probing bool) {
+	othersSucceeded := r.failures > 0 && t.breaker.successes > r.successesSeen
+	r.failures++
+	r.successesSeen = t.breaker.successes
+
+	var spends bool
+	switch r.failure.Kind {
+	case Permanent:
+		r.attempts++
+		return
+	case Throttled, Contended:
+		return
+	case Ordinary, Malformed:
+		spends = true
+	case Unreachable:
+		spends = othersSucceeded
+	case Interrupted:
+		r.interruptions++
+		if spends = r.interruptions > freeInterruptions; !spends {
+			return
+		}
+	case Unavailable:
+	}
+	t.joinRun(r)
+	if spends && !probing {
+		r.attempts++
+		r.spentInRun++
+	}
+}
+
+func (t *Topic[P]) isSpent(r *Record[P], probing bool) bool {
+	switch kind := r.failure.Kind; {
+	case kind == Permanent:
+		return true
+	case probing:
+		return false
+	case kind == Malformed:
+		return true
+	}
+	return t.config.Retry.Attempts > 0 && r.attempts >= t.config.Retry.Attempts
+}
+
+func (t *Topic[P]) delay(r *Record[P]) time.Duration {
+	retry := t.config.Retry
+	delay := retry.Delay
+	if retry.MaxDelay > delay {
+		ceiling := min(float64(retry.MaxDelay), float64(delay)*math.Exp2(float64(min(r.failures-1, 62))))
+		delay = time.Duration(ceiling * (1 + t.random.Float64()) / 2)
+	}
+	switch r.failure.Kind {
+	case Throttled:
+		return max(r.failure.After, time.Millisecond)
+	case Contended, Interrupted:
+		return contentionWait + time.Duration(t.random.Int64N(int64(contentionWait)))
+	case Unavailable, Unreachable:
+		return max(delay, minFreeWait)
+	default:
+		return delay
+	}
+}

@@ -1,0 +1,208 @@
+package core
+
+import "time"
+
+// Actions is what the caller must do now.
+type Actions[P any] struct {
+	// Calls are to be started; each ends in Returned.
+	Calls []*Record[P]
+	// Batches are to be run; each ends in BatchEnded.
+	Batches []*Batch[P]
+	// Fetching lists the partitions whose Full has changed.
+	Fetching []*Partition[P]
+	// Dropped tenures are over: cancel what still runs for them.
+	Dropped []Drop[P]
+	// Hungry says whether more records should be fetched at all.
+	Hungry bool
+	// Wake is when to call Next if no event comes first; zero is never.
+	Wake time.Time
+}
+
+// Drop is the end of a tenure.
+type Drop[P any] struct {
+	Partition *Partition[P]
+	// Fenced says that the store holds another token.
+	Fenced bool
+}
+
+// LastCommit is how long after a revoke's deadline the final commit may take.
+const LastCommit = 2 * time.Second
+
+func (a *Actions[P]) wakeAt(when time.Time) {
+	if a.Wake.IsZero() || when.Before(a.Wake) {
+		a.Wake = when
+	}
+}
+
+// Next returns what to do at the given time.
+func (t *Topic[P]) Next(now time.Time) Actions[P] {
+	var actions Actions[P]
+	for r := t.waiting.first(); r != nil; r = t.waiting.first() {
+		if r.due.After(now) {
+			actions.wakeAt(r.due)
+			break
+		}
+		if t.waiting.take(0); r.called || r.dead {
+			t.makeFinished(r)
+		} else {
+			t.makeReady(r)
+		}
+	}
+	t.review(now, &actions)
+
+	if now.Before(t.pace.retryAt) {
+		actions.wakeAt(t.pace.retryAt)
+	} else {
+		t.startCalls(now, &actions)
+		t.startBatches(now, &actions)
+		t.wakeForAdmission(now, &actions)
+	}
+
+	// Fetching only when the ready records run low keeps a healthy backlog in
+	// Kafka, where it costs nothing. The byte limit is a backstop for what
+	// arrives between a partition filling and its pause taking effect.
+	// With a stamp, ready records may be waiting for room in it, and say nothing
+	// about whether the other partitions have work.
+	enough := 2*t.config.Workers + 2*t.config.BatchRecords*t.config.Transactions
+	actions.Hungry = (t.ready < enough || t.config.StampBytes > 0) && t.bytes < 2*t.config.BufferBytes
+	actions.Dropped, t.dropped = t.dropped, nil
+	return actions
+}
+
+// review looks after each partition's buffer and its way out.
+func (t *Topic[P]) review(now time.Time, actions *Actions[P]) {
+	share := t.config.BufferBytes / max(1, len(t.partitions))
+	for i := len(t.partitions) - 1; i >= 0; i-- {
+		p := t.partitions[i]
+		p.passTrailingGap()
+		if p.draining {
+			t.drain(now, p, actions)
+			continue
+		}
+		// The two thresholds keep a partition from flapping.
+		if p.full && p.bytes <= share/2 || !p.full && p.bytes > share {
+			p.full = !p.full
+			actions.Fetching = append(actions.Fetching, p)
+		}
+		if t.config.TouchEvery > 0 && !p.inBatch && !t.touchDue(now, p) {
+			actions.wakeAt(p.touched.Add(t.config.TouchEvery))
+		}
+	}
+}
+
+func (t *Topic[P]) touchDue(now time.Time, p *Partition[P]) bool {
+	return t.config.TouchEvery > 0 && !p.draining && now.Sub(p.touched) >= t.config.TouchEvery
+}
+
+func (t *Topic[P]) drain(now time.Time, p *Partition[P], actions *Actions[P]) {
+	p.expired = !now.Before(p.deadline)
+	committed := !p.inBatch && len(p.finished) == 0 && !p.unwritten()
+	end := p.deadline.Add(LastCommit)
+	switch {
+	case committed && (p.calls == 0 || p.expired), !now.Before(end):
+		t.drop(p, false)
+	case p.expired:
+		actions.wakeAt(end)
+	default:
+		actions.wakeAt(p.deadline)
+	}
+}
+
+// allowance returns how many records the pause and the rate limit let start.
+func (t *Topic[P]) allowance(now time.Time, wanted int) int {
+	switch {
+	case t.paused:
+		return 0
+	case t.limit != nil:
+		return min(wanted, int(t.limit.TokensAt(now)))
+	}
+	return wanted
+}
+
+func (t *Topic[P]) start(now time.Time, r *Record[P]) {
+	r.state, r.tried = Running, now
+	if t.limit != nil {
+		t.limit.AllowN(now, 1)
+	}
+}
+
+// wakeForAdmission sets the time at which records that are held back only by
+// the clock may start.
+func (t *Topic[P]) wakeForAdmission(now time.Time, actions *Actions[P]) {
+	if t.ready == 0 || t.paused {
+		return
+	}
+	if t.breaker.open && t.breaker.probeAt.After(now) {
+		actions.wakeAt(t.breaker.probeAt)
+	}
+	if t.limit != nil {
+		if missing := 1 - t.limit.TokensAt(now); missing > 0 {
+			actions.wakeAt(now.Add(time.Duration(missing/t.config.Rate*float64(time.Second)) + time.Microsecond))
+		}
+	}
+}
+
+func (t *Topic[P]) nextPartition() *Partition[P] {
+	t.cursor = (t.cursor + 1) % len(t.partitions)
+	return t.partitions[t.cursor]
+}
+
+func (t *Topic[P]) startCalls(now time.Time, actions *Actions[P]) {
+	// Calls that cannot be committed would only be repeated after a crash.
+	if t.ready == 0 || t.pace.failures > 0 || t.finished > t.config.Workers+t.config.BatchRecords {
+		return
+	}
+	room := t.allowance(now, t.config.Workers-t.calls)
+	call := func(r *Record[P]) {
+		t.start(now, r)
+		r.owner.reserve(r, t.config.StampBytes)
+		t.active[r.position()] = r
+		t.calls++
+		r.owner.calls++
+		actions.Calls = append(actions.Calls, r)
+	}
+	if t.breaker.open {
+		if room > 0 {
+			if probe := t.takeProbe(now); probe != nil {
+				call(probe)
+			}
+		}
+		return
+	}
+	for idle := 0; len(actions.Calls) < room && idle < len(t.partitions); idle++ {
+		p := t.nextPartition()
+		if r := p.ready.first(); r != nil && !p.draining && p.fits(r, t.config.StampBytes) {
+			call(t.takeReady(p, 0))
+			idle = -1
+		}
+	}
+}
+
+// Returned reports the end of a call. failure is nil if it succeeded.
+func (t *Topic[P]) Returned(now time.Time, r *Record[P], failure *Failure) {
+	t.deactivate(r)
+	t.calls--
+	r.owner.calls--
+	switch {
+	case r.owner.dropped:
+	case failure == nil:
+		r.called = true
+		t.makeFinished(r)
+	default:
+		t.judge(now, []failed[P]{{r, failure}}, false)
+	}
+}
+
+// Unstuck reports that the handler of an Abandoned item has returned at last.
+func (t *Topic[P]) Unstuck(now time.Time, r *Record[P], failure *Failure) {
+	t.deactivate(r)
+	switch {
+	case r.owner.dropped:
+	case r.previous != nil:
+		r.state = Queued
+	case r.dead:
+		t.makeFinished(r)
+	default:
+		t.judge(now, []failed[P]{{r, failure}}, false)
+	}
+}

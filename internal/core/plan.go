@@ -1,0 +1,134 @@
+package core
+
+import (
+	"slices"
+	"time"
+)
+
+func (t *Topic[P]) startBatches(now time.Time, actions *Actions[P]) {
+	limit := t.config.Transactions
+	if t.pace.failures > 0 || now.Before(t.pace.soloUntil) {
+		limit = 1
+	}
+	for len(t.batches) < limit {
+		b := t.plan(now)
+		if b == nil {
+			return
+		}
+		t.batches = append(t.batches, b)
+		actions.Batches = append(actions.Batches, b)
+	}
+}
+
+// plan takes as much as it can from one partition before the next, which keeps
+// the other partitions free for other transactions.
+func (t *Topic[P]) plan(now time.Time) *Batch[P] {
+	f := filler[P]{topic: t, now: now, room: t.pace.records, bytes: maxBatchBytes}
+	if t.config.Workers == 0 {
+		f.starts = t.allowance(now, f.room)
+	}
+	if t.breaker.open && f.starts > 0 {
+		f.starts = 0
+		if probe := t.takeProbe(now); probe != nil {
+			f.handle(probe, -1)
+			f.join(probe.owner)
+		}
+	}
+	for range t.partitions {
+		if f.isFull() || len(f.batch.Parts) == maxBatchPartitions {
+			break
+		}
+		p := t.nextPartition()
+		if p.inBatch {
+			continue
+		}
+		before := len(f.batch.Items)
+		f.takeFinished(p)
+		if !p.draining {
+			f.takeReady(p)
+		}
+		if len(f.batch.Items) > before || p.unwritten() || t.touchDue(now, p) {
+			f.join(p)
+		}
+	}
+	if len(f.batch.Parts) == 0 {
+		return nil
+	}
+	batch := f.batch
+	batch.started, batch.full, batch.Wary = now, f.isFull(), t.pace.wary > 0
+	return &batch
+}
+
+// filler fills one batch.
+type filler[P any] struct {
+	topic               *Topic[P]
+	now                 time.Time
+	batch               Batch[P]
+	room, starts, bytes int
+}
+
+func (f *filler[P]) isFull() bool { return f.room <= 0 || f.bytes <= 0 }
+
+func (f *filler[P]) join(p *Partition[P]) {
+	p.inBatch = true
+	f.batch.Parts = append(f.batch.Parts, Part[P]{Partition: p, Token: p.token, base: p.base})
+}
+
+func (f *filler[P]) add(item Item[P]) {
+	if f.batch.Items == nil {
+		f.batch.Items = make([]Item[P], 0, min(f.room, 1+f.topic.ready+f.topic.finished))
+	}
+	item.Attempts = item.Record.attempts
+	f.batch.Items = append(f.batch.Items, item)
+	f.room--
+	f.bytes -= item.Record.Size
+}
+
+func (f *filler[P]) handle(r *Record[P], follows int) {
+	f.topic.start(f.now, r)
+	f.starts--
+	f.add(Item[P]{Record: r, Step: Handle, Follows: follows})
+}
+
+func (f *filler[P]) takeFinished(p *Partition[P]) {
+	taken := 0
+	for ; taken < len(p.finished) && !f.isFull(); taken++ {
+		r := p.finished[taken]
+		r.state = Committing
+		item := Item[P]{Record: r, Step: Save, Follows: -1}
+		if r.dead {
+			item.Step, item.Failure = DeadLetter, r.failure
+		}
+		f.add(item)
+	}
+	p.finished = slices.Delete(p.finished, 0, taken)
+	f.topic.finished -= taken
+}
+
+// takeReady takes records in offset order. A record may join the batch behind
+// the earlier records of its key.
+func (f *filler[P]) takeReady(p *Partition[P]) {
+	followers := byOffset[P]()
+	var index map[*Record[P]]int
+	for f.starts > 0 && !f.isFull() {
+		r, follower := p.ready.first(), followers.first()
+		follows := -1
+		switch {
+		case follower != nil && (r == nil || follower.Offset < r.Offset):
+			r, follows = followers.take(0), index[follower]
+		case r != nil:
+			f.topic.takeReady(p, 0)
+		default:
+			return
+		}
+		// A record that has failed is likely to fail again, so its key stays out.
+		if r.next != nil && r.failure == nil && f.topic.active[r.next.position()] == nil {
+			if index == nil {
+				index = map[*Record[P]]int{}
+			}
+			index[r.next] = len(f.batch.Items)
+			followers.add(r.next)
+		}
+		f.handle(r, follows)
+	}
+}

@@ -1,0 +1,225 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl/internal/kafka"
+	"github.com/pawl/pawl/internal/progress"
+)
+
+const (
+	// A poll is small, so that a partition that fills up is paused in time.
+	pollRecords = 4096
+	// The client's limits count compressed bytes; this one counts the result.
+	decompressedBytes = 16 << 20
+)
+
+// fetcher owns a topic's fetching client. Others say what they want fetched;
+// its goroutine alone tells the client, between polls, so a poll never returns
+// records for a cursor other than the one that it knows.
+type fetcher struct {
+	topic  *topic
+	hungry atomic.Bool
+
+	mu      sync.Mutex
+	wanted  map[int32]*cursor
+	full    map[int32]bool
+	changed bool
+	// interrupt ends the current poll or wait.
+	interrupt context.CancelFunc
+
+	// The rest belongs to the goroutine.
+	client  *kgo.Client
+	topicID progress.TopicID
+	cursors map[int32]*cursor
+	paused  map[int32]bool
+	budget  budget
+}
+
+// cursor is one run of fetching a partition.
+type cursor struct {
+	tenure *tenure
+	next   int64
+	epoch  int32
+}
+
+func newFetcher(t *topic) *fetcher {
+	return &fetcher{topic: t, wanted: map[int32]*cursor{}, full: map[int32]bool{}, interrupt: func() {}}
+}
+
+func (f *fetcher) change(apply func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	apply()
+	f.changed = true
+	f.interrupt()
+}
+
+func (f *fetcher) add(tenure *tenure, start progress.Progress) {
+	c := &cursor{tenure: tenure, next: start.Watermark, epoch: progress.NoEpoch}
+	if len(start.Done) == 0 {
+		// The client then notices a truncation even before the first record.
+		c.epoch = start.Epoch
+	}
+	f.change(func() { f.wanted[tenure.ID] = c })
+}
+
+func (f *fetcher) remove(partition int32) {
+	f.change(func() {
+		delete(f.wanted, partition)
+		delete(f.full, partition)
+	})
+}
+
+// move starts a cursor afresh at offset, unless its tenure is over.
+func (f *fetcher) move(c *cursor, offset int64) {
+	f.change(func() {
+		if id := c.tenure.ID; f.wanted[id] == c {
+			f.wanted[id] = &cursor{tenure: c.tenure, next: offset, epoch: progress.NoEpoch}
+		}
+	})
+}
+
+func (f *fetcher) setFull(partition int32, full bool) {
+	f.change(func() { f.full[partition] = full })
+}
+
+func (f *fetcher) setHungry(hungry bool) {
+	if f.hungry.Swap(hungry) != hungry && hungry {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.interrupt()
+	}
+}
+
+func (f *fetcher) run(ctx context.Context) {
+	defer f.disconnect()
+	for ctx.Err() == nil {
+		turn, interrupt := context.WithCancel(ctx)
+		f.mu.Lock()
+		f.interrupt = interrupt
+		var wanted map[int32]*cursor
+		var full map[int32]bool
+		if f.changed {
+			wanted, full, f.changed = maps.Clone(f.wanted), maps.Clone(f.full), false
+		}
+		f.mu.Unlock()
+
+		if wanted != nil {
+			if err := f.reconcile(ctx, wanted, full); err != nil {
+				f.topic.engine.fail(err)
+			}
+		}
+		if f.client == nil || !f.hungry.Load() {
+			<-turn.Done()
+		} else {
+			fetches := f.client.PollRecords(turn, pollRecords)
+			if f.client.BufferedFetchRecords() == 0 {
+				f.budget.spent.Store(0)
+			}
+			f.receive(ctx, fetches)
+		}
+		interrupt()
+	}
+}
+
+func (f *fetcher) disconnect() {
+	if f.client != nil {
+		f.client.Close()
+		f.client = nil
+	}
+}
+
+func (f *fetcher) connect(ctx context.Context, topicID progress.TopicID) (err error) {
+	f.disconnect()
+	f.topicID, f.cursors, f.paused = topicID, map[int32]*cursor{}, map[int32]bool{}
+	f.budget.spent.Store(0)
+	f.client, err = f.topic.engine.config.Kafka.Client(kafka.Fetcher,
+		[]kgo.Opt{
+			// A partition that is resumed waits for the fetch in flight.
+			kgo.FetchMaxWait(100 * time.Millisecond),
+			kgo.FetchMaxBytes(1 << 20), kgo.FetchMaxPartitionBytes(256 << 10),
+		},
+		kgo.WithContext(ctx), kgo.WithHooks(brokerHook{f.topic.engine.member}), kgo.WithDecompressor(&f.budget),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
+		kgo.ConsumeStartOffset(kgo.NoResetOffset()), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+	)
+	return err
+}
+
+// brokerHook hides the member's other hooks.
+type brokerHook struct{ kgo.HookBrokerConnect }
+
+func (f *fetcher) reconcile(ctx context.Context, wanted map[int32]*cursor, full map[int32]bool) error {
+	for _, c := range wanted {
+		// A client never forgets a topic's ID, so a recreated topic needs a new one.
+		if f.client == nil || c.tenure.topicID != f.topicID {
+			if err := f.connect(ctx, c.tenure.topicID); err != nil {
+				return err
+			}
+		}
+		break
+	}
+	if f.client == nil {
+		return nil
+	}
+	var stale, pause, resume []int32
+	for id, c := range f.cursors {
+		if wanted[id] != c {
+			stale = append(stale, id)
+		}
+	}
+	starts := map[int32]kgo.Offset{}
+	for id, c := range wanted {
+		if f.cursors[id] != c {
+			starts[id] = kgo.NoResetOffset().At(c.next).WithEpoch(c.epoch)
+		}
+		if full[id] && !f.paused[id] {
+			pause = append(pause, id)
+		} else if !full[id] && f.paused[id] {
+			resume = append(resume, id)
+		}
+		f.paused[id] = full[id]
+	}
+	f.cursors = wanted
+
+	name := f.topic.name
+	if len(stale) > 0 {
+		f.client.RemoveConsumePartitions(map[string][]int32{name: stale})
+	}
+	if len(pause) > 0 {
+		f.client.PauseFetchPartitions(map[string][]int32{name: pause})
+	}
+	if len(resume) > 0 {
+		f.client.ResumeFetchPartitions(map[string][]int32{name: resume})
+	}
+	if len(starts) > 0 {
+		f.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{name: starts})
+	}
+	return nil
+}
+
+var errOverBudget = errors.New("enough is decompressed for now")
+
+// budget stops decompressing once enough is waiting to be polled. The client
+// keeps what it has by then, and fetches the rest again.
+type budget struct{ spent atomic.Int64 }
+
+var decompressor = kgo.DefaultDecompressor()
+
+// Decompress implements kgo.Decompressor.
+func (b *budget) Decompress(compressed []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+	if b.spent.Load() >= decompressedBytes {
+		return nil, errOverBudget
+	}
+	plain, err := decompressor.Decompress(compressed, codec)
+	b.spent.Add(int64(len(plain)))
+	return plain, err
+}

@@ -1,0 +1,106 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/pawl/pawl/internal/runner"
+)
+
+const (
+	hookWorkers = 32
+	hookTime    = time.Minute
+	// Above this many waiting hooks the topic pauses, since none may be dropped.
+	maxWaitingHooks = 10_000
+)
+
+// hooks runs a topic's after-commit hooks.
+type hooks struct {
+	topic *topic
+
+	mu      sync.Mutex
+	waiting []runner.Hook
+	workers int
+	behind  bool
+	// idle is closed when the last worker ends.
+	idle chan struct{}
+}
+
+func newHooks(t *topic) *hooks { return &hooks{topic: t} }
+
+func (h *hooks) isBehind() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.behind
+}
+
+func (h *hooks) add(due []runner.Hook) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.waiting = append(h.waiting, due...)
+	h.behind = h.behind || len(h.waiting) > maxWaitingHooks
+	for range min(len(due), hookWorkers-h.workers) {
+		if h.workers++; h.workers == 1 {
+			h.idle = make(chan struct{})
+		}
+		go h.work()
+	}
+}
+
+// next returns nil when the worker is to end.
+func (h *hooks) next() (hook runner.Hook, caughtUp bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.waiting) == 0 {
+		if h.workers--; h.workers == 0 {
+			close(h.idle)
+		}
+		return nil, false
+	}
+	hook, h.waiting[0], h.waiting = h.waiting[0], nil, h.waiting[1:]
+	if caughtUp = h.behind && len(h.waiting) <= maxWaitingHooks/2; caughtUp {
+		h.behind = false
+	}
+	return hook, caughtUp
+}
+
+func (h *hooks) work() {
+	t := h.topic
+	for hook, caughtUp := h.next(); hook != nil; hook, caughtUp = h.next() {
+		if caughtUp {
+			t.update(func(time.Time) {})
+		}
+		ctx, cancel := context.WithTimeout(t.ctx, hookTime)
+		if err := hook.Run(ctx); err != nil {
+			t.counts.hookFailures.Add(1)
+			t.alarms.hook.Raise(err)
+		}
+		cancel()
+	}
+}
+
+// await lets the hooks finish at shutdown, and drops those that do not start in
+// time. The last commit's hooks get a moment even if the grace is spent.
+func (h *hooks) await(deadline time.Time) {
+	h.mu.Lock()
+	idle := h.idle
+	h.mu.Unlock()
+	if idle == nil {
+		return
+	}
+	timer := time.NewTimer(max(time.Until(deadline), time.Second))
+	defer timer.Stop()
+	select {
+	case <-idle:
+		return
+	case <-timer.C:
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if dropped := len(h.waiting); dropped > 0 {
+		h.waiting = nil
+		h.topic.counts.hooksDropped.Add(int64(dropped))
+		h.topic.log.Error("after-commit hooks were dropped: they did not start within the grace of the shutdown", "hooks", dropped)
+	}
+}

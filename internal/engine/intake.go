@@ -1,0 +1,172 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl/internal/core"
+	"github.com/pawl/pawl/internal/kafka"
+	"github.com/pawl/pawl/internal/progress"
+	"github.com/pawl/pawl/internal/record"
+	"github.com/pawl/pawl/internal/runner"
+	"github.com/pawl/pawl/internal/store"
+)
+
+// recordOverhead is about what the scheduler keeps for a record, beside its bytes.
+const recordOverhead = 512
+
+// arrival is a fetched offset. record is nil for a transaction's marker.
+type arrival struct {
+	tenure *tenure
+	record *runner.Record
+	offset int64
+	epoch  int32
+}
+
+// receive hands a poll's records to the core, and then deals with its errors.
+func (f *fetcher) receive(ctx context.Context, fetches kgo.Fetches) {
+	t := f.topic
+	arrivals := make([]arrival, 0, fetches.NumRecords())
+	troubled := map[*cursor]error{}
+	for _, fetch := range fetches {
+		for _, topic := range fetch.Topics {
+			if id := progress.TopicID(topic.TopicID); id != (progress.TopicID{}) && id != f.topicID {
+				t.retake(func(tenure *tenure) bool { return tenure.topicID != id })
+				return
+			}
+			for _, partition := range topic.Partitions {
+				c := f.cursors[partition.Partition]
+				if c == nil || topic.Topic != t.name {
+					continue
+				}
+				for _, fetched := range partition.Records {
+					a := arrival{tenure: c.tenure, offset: fetched.Offset, epoch: fetched.LeaderEpoch}
+					if !fetched.Attrs.IsControl() {
+						a.record = t.newRecord(c.tenure, fetched)
+					}
+					arrivals, c.next = append(arrivals, a), fetched.Offset+1
+				}
+				if partition.Err != nil && !errors.Is(partition.Err, errOverBudget) {
+					troubled[c] = partition.Err
+				}
+			}
+		}
+	}
+	if len(arrivals) > 0 {
+		t.arrive(arrivals)
+	}
+	if len(troubled) > 0 {
+		f.recover(ctx, troubled)
+	} else if len(arrivals) > 0 {
+		t.alarms.fetch.Clear()
+	}
+}
+
+func (t *topic) newRecord(tenure *tenure, fetched *kgo.Record) *runner.Record {
+	copied, size := record.Copy(fetched)
+	return &runner.Record{
+		Payload: runner.Job{Record: copied, TopicID: tenure.topicID, LogAppendTime: fetched.Attrs.TimestampType() == 1},
+		Offset:  fetched.Offset, Epoch: fetched.LeaderEpoch, Size: size + len(fetched.Key) + recordOverhead,
+	}
+}
+
+func (t *topic) arrive(arrivals []arrival) {
+	for _, a := range arrivals {
+		if a.record != nil {
+			t.setKey(a.tenure, a.record)
+		}
+	}
+	t.update(func(time.Time) {
+		for _, a := range arrivals {
+			switch {
+			case a.tenure.ctx.Err() != nil:
+			case a.record == nil:
+				t.core.Pass(a.tenure.Partition, a.offset, a.epoch)
+			default:
+				t.core.Arrive(a.tenure.Partition, a.record)
+			}
+		}
+	})
+}
+
+// setKey says which records r is ordered with. While a decoder's dependency is
+// down it waits, since no later record can be placed before this one is.
+func (t *topic) setKey(tenure *tenure, r *runner.Record) {
+	switch t.Order {
+	case Unordered:
+	case ByKey:
+		r.Key, r.Keyed = string(r.Payload.Key), r.Payload.Key != nil
+	case ByPartition:
+		r.Keyed = true
+	case ByValue:
+		for tenure.ctx.Err() == nil {
+			key, failure := t.Runner.OrderKey(tenure.ctx, &r.Payload)
+			if failure == nil || failure.Kind == core.Malformed || failure.Kind == core.Permanent {
+				r.Key, r.Keyed, r.Payload.Undecodable = key, key != "", failure
+				r.Size += len(key)
+				return
+			}
+			t.alarms.fetch.Set(tenure.ctx, fmt.Errorf("partition %d offset %d: %w", tenure.ID, r.Payload.Offset, failure.Err))
+			store.Sleep(tenure.ctx, max(retryWait, failure.After))
+		}
+	}
+}
+
+// recover deals with partitions that the client has stopped fetching, or has
+// rewound by itself.
+func (f *fetcher) recover(ctx context.Context, troubled map[*cursor]error) {
+	t := f.topic
+	var outOfRange []int32
+	for c, err := range troubled {
+		loss, truncated := errors.AsType[*kgo.ErrDataLoss](err)
+		switch {
+		case truncated:
+			t.retakeTruncated(c.tenure, loss.ResetTo)
+		case errors.Is(err, kerr.OffsetOutOfRange):
+			outOfRange = append(outOfRange, c.tenure.ID)
+		default:
+			// A deleted topic ends here too; watchTopic notices its successor.
+			t.alarms.fetch.Set(ctx, fmt.Errorf("partition %d: %w", c.tenure.ID, err))
+		}
+	}
+	if len(outOfRange) > 0 {
+		for id, log := range kafka.Logs(ctx, t.engine.member.client, t.name, outOfRange) {
+			f.backInRange(f.cursors[id], log)
+		}
+	}
+	// An error that comes back at once must not spin the goroutine.
+	store.Sleep(ctx, 50*time.Millisecond)
+}
+
+func (f *fetcher) backInRange(c *cursor, log kafka.Log) {
+	t := f.topic
+	switch {
+	case log.Err != nil:
+		f.move(c, c.next)
+	case log.Start > c.next:
+		// The tenure goes on, so that deleted records which are already in
+		// memory are still handled.
+		t.update(func(time.Time) {
+			held, _ := c.tenure.Progress()
+			t.reportLost(c.tenure.ID, held.With(progress.NoEpoch, progress.Range{To: c.next}).PendingBelow(log.Start))
+			t.core.Pass(c.tenure.Partition, log.Start-1, progress.NoEpoch)
+		})
+		f.move(c, log.Start)
+	default:
+		t.retakeTruncated(c.tenure, noLimit)
+	}
+}
+
+func (t *topic) retakeTruncated(truncated *tenure, validEnd int64) {
+	t.retake(func(tenure *tenure) bool {
+		if a := t.assignments[tenure.ID]; tenure == truncated && a != nil {
+			a.validEnd = validEnd
+		}
+		return tenure == truncated
+	})
+}

@@ -1,0 +1,62 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/pawl/pawl/internal/kafka"
+	"github.com/pawl/pawl/internal/progress"
+	"github.com/pawl/pawl/internal/store"
+)
+
+const mirrorEvery = 500 * time.Millisecond
+
+func (m *member) mirrorUntil(ctx context.Context) {
+	for store.Sleep(ctx, mirrorEvery) {
+		for _, t := range m.engine.topics {
+			m.mirror(ctx, t, t.currentTenures)
+		}
+	}
+}
+
+// mirror commits the watermarks that the store holds and Kafka does not. which
+// runs under the topic's lock. With no store, the batch itself is the commit.
+func (m *member) mirror(ctx context.Context, t *topic, which func() []*tenure) {
+	if m.engine.config.Store == nil {
+		return
+	}
+	t.mirroring.Lock()
+	defer t.mirroring.Unlock()
+	commits := map[int32]progress.Commit{}
+	t.mu.Lock()
+	tenures := which()
+	for _, tenure := range tenures {
+		if held, stored := tenure.Progress(); stored && !tenure.fenced && held.Watermark != tenure.mirrored {
+			commits[tenure.ID] = progress.Commit{Progress: progress.At(held.Watermark), HasStore: true, TopicID: tenure.topicID}
+		}
+	}
+	t.mu.Unlock()
+	if len(commits) == 0 {
+		return
+	}
+	err := m.commit(ctx, t.name, commits)
+	if kafka.IsRebalancing(err) {
+		return
+	}
+	if m.mirrorAlarm.Set(ctx, err); err != nil {
+		return
+	}
+	for _, tenure := range tenures {
+		if commit, sent := commits[tenure.ID]; sent {
+			tenure.mirrored = commit.Watermark
+		}
+	}
+}
+
+func (m *member) commit(ctx context.Context, topic string, commits map[int32]progress.Commit) error {
+	err := kafka.Commit(ctx, m.client, m.membership(), topic, commits)
+	if err != nil && !kafka.IsRebalancing(err) && ctx.Err() == nil {
+		m.commitFailures.Add(1)
+	}
+	return err
+}

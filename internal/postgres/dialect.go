@@ -1,0 +1,112 @@
+// Package postgres is pawl's SQL for PostgreSQL and its pipeline on a pgx
+// connection, whichever pool that comes from.
+package postgres
+
+import (
+	"embed"
+	"fmt"
+	"io/fs"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pawl/pawl/internal/store"
+)
+
+//go:embed migrations
+var migrations embed.FS
+
+const now = "(extract(epoch FROM statement_timestamp()) * 1000)::bigint"
+
+// Dialect implements store.Dialect.
+type Dialect struct{ store.Standard }
+
+// Name implements store.Dialect.
+func (Dialect) Name() string { return "PostgreSQL" }
+
+// Migrations implements store.Dialect.
+func (Dialect) Migrations() fs.FS { return migrations }
+
+// MigrationLock implements store.Dialect. The number spells "pawl".
+func (Dialect) MigrationLock() (lock, unlock []string) {
+	return []string{"BEGIN", "SELECT pg_advisory_xact_lock(1885435756)"}, []string{"COMMIT"}
+}
+
+// Bind implements store.Dialect.
+func (Dialect) Bind(sql string) string {
+	var bound strings.Builder
+	for i, part := range strings.Split(sql, "?") {
+		if i > 0 {
+			bound.WriteString("$" + strconv.Itoa(i))
+		}
+		bound.WriteString(part)
+	}
+	return bound.String()
+}
+
+// Now implements store.Dialect.
+func (Dialect) Now() string { return now }
+
+// In implements store.Dialect.
+func (Dialect) In(column string, values store.List) (string, []any) {
+	return column + " = ANY(?)", []any{values.Slice}
+}
+
+// NoWait implements store.Dialect.
+func (Dialect) NoWait() string { return " FOR UPDATE NOWAIT" }
+
+// Opening implements store.Dialect. Settings and marks end with the transaction,
+// so nothing stays behind on a pooled connection. A stricter statement_timeout
+// of the user's is kept.
+func (Dialect) Opening(marks []int64, limits store.Limits) []*store.Statement {
+	return []*store.Statement{
+		{SQL: "BEGIN ISOLATION LEVEL READ COMMITTED"},
+		{
+			SQL: `SELECT set_config('lock_timeout', $1::bigint::text, true),
+				set_config('statement_timeout', least($2::bigint,
+					nullif((extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::bigint, 0))::text, true),
+				(SELECT count(pg_advisory_xact_lock_shared(mark)) FROM unnest($3::bigint[]) mark)`,
+			Args: []any{max(1, limits.LockWait.Milliseconds()), limits.Statement.Milliseconds(), marks},
+		},
+	}
+}
+
+// Restore implements store.Dialect.
+func (Dialect) Restore([]int64) []*store.Statement { return nil }
+
+// Evict implements store.Dialect. pg_locks shows a 64-bit key in two halves.
+func (Dialect) Evict(mark int64) *store.Statement {
+	return &store.Statement{
+		SQL: `SELECT pg_terminate_backend(pid) FROM pg_locks
+			WHERE locktype = 'advisory' AND objsubid = 1 AND classid::bigint = $1 AND objid::bigint = $2`,
+		Args: []any{mark >> 32, mark & 0xffffffff},
+	}
+}
+
+// Advance implements store.Dialect.
+func (Dialect) Advance(a store.Advance) *store.Statement {
+	var partitions, epochs []int32
+	var watermarks []int64
+	var ranges [][]byte
+	for _, p := range a.Positions {
+		partitions, epochs = append(partitions, p.Partition), append(epochs, p.Epoch)
+		watermarks, ranges = append(watermarks, p.Watermark), append(ranges, p.Ranges)
+	}
+	return &store.Statement{
+		SQL: `UPDATE pawl_progress p
+			SET watermark = n.watermark, done = n.done, leader_epoch = n.epoch, topic_id = $1, commits = commits + 1, updated_at = ` + now + `
+			FROM unnest($2::int[], $3::bigint[], $4::bytea[], $5::int[]) n (partition_id, watermark, done, epoch)
+			WHERE p.group_id = $6 AND p.topic = $7 AND p.token = $8 AND p.partition_id = n.partition_id`,
+		Args: []any{a.TopicID, partitions, watermarks, ranges, epochs, a.Topic.Group, a.Topic.Name, a.Token},
+	}
+}
+
+// Claim implements store.Dialect.
+func (Dialect) Claim(keys [][]byte, _ int64, keep time.Duration, fresh func(store.Row) error) []*store.Statement {
+	return []*store.Statement{{
+		SQL: fmt.Sprintf(`INSERT INTO pawl_inbox (id, expires_at) SELECT unnest($1::bytea[]), (SELECT %s + $2::bigint)
+			ON CONFLICT (id) DO NOTHING RETURNING id`, now),
+		Args: []any{keys, keep.Milliseconds()},
+		Each: fresh,
+	}}
+}

@@ -1,0 +1,102 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/pawl/pawl/internal/core"
+	"github.com/pawl/pawl/internal/store"
+)
+
+// RunCall makes one attempt at a call, and passes its failure, or nil, to
+// returned, even if the handler ends its goroutine. What the call wrote stays
+// with the job, for a batch to commit.
+func (r *Runner) RunCall(ctx context.Context, job *Job, attempt int, returned func(*core.Failure)) {
+	failure := &core.Failure{Kind: core.Ordinary, Err: errGoexit}
+	defer func() { returned(failure) }()
+	failure = r.call(ctx, job, attempt)
+}
+
+func (r *Runner) call(ctx context.Context, job *Job, attempt int) *core.Failure {
+	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
+	defer cancel()
+	m := &Message{Job: job, Attempt: attempt}
+	if failure := r.decode(ctx, m); failure != nil {
+		return failure
+	}
+	job.inboxKey, job.saved = m.claim, nil
+	if m.claim != "" {
+		seen, err := r.lookups.seen(ctx, r.Store, m.claim)
+		if err != nil {
+			return &core.Failure{Kind: core.Unavailable, Err: fmt.Errorf("looking in the inbox: %w", err)}
+		}
+		if seen {
+			return nil
+		}
+	}
+
+	w := &Writes{runner: r, called: &effects{}}
+	w.into = w.called
+	err := w.run(func() error { return r.Call(ctx, w, m) })
+	switch {
+	case err == nil && r.Store == nil && (len(w.called.queue) > 0 || w.called.published.Len() > 0):
+		return &core.Failure{Kind: core.Unavailable, Err: ErrNoStore}
+	case err == nil:
+		job.saved = w
+		return nil
+	case ctx.Err() != nil:
+		err = fmt.Errorf("%w: %w", r.timeLimit(), err)
+	}
+	return r.classify(err)
+}
+
+// Hooks returns what a call has asked to run after its progress is durable.
+func (j *Job) Hooks() []Hook {
+	if j.saved == nil {
+		return nil
+	}
+	return j.saved.called.hooks
+}
+
+// lookups lets the calls that start together share one query of the inbox, so
+// that thousands of workers need only one connection.
+type lookups struct {
+	turn sync.Mutex
+	mu   sync.Mutex
+	next *lookup
+}
+
+type lookup struct {
+	keys, seen store.Keys
+	err        error
+	done       chan struct{}
+}
+
+func (l *lookups) seen(ctx context.Context, s *store.Store, key string) (bool, error) {
+	l.mu.Lock()
+	shared, leads := l.next, l.next == nil
+	if leads {
+		shared = &lookup{keys: store.Keys{}, done: make(chan struct{})}
+		l.next = shared
+	}
+	shared.keys[key] = true
+	l.mu.Unlock()
+
+	if leads {
+		l.turn.Lock()
+		l.mu.Lock()
+		l.next = nil
+		l.mu.Unlock()
+		// The others' calls do not end with the leader's.
+		shared.seen, shared.err = s.Seen(context.WithoutCancel(ctx), shared.keys)
+		l.turn.Unlock()
+		close(shared.done)
+	}
+	<-shared.done
+	if shared.err == nil {
+		// No outside call should start for a partition that has been given up.
+		return shared.seen[key], ctx.Err()
+	}
+	return false, shared.err
+}

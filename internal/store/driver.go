@@ -1,0 +1,173 @@
+// Package store holds what pawl keeps in a database: progress, the inbox and
+// the outbox. The logic is here once; a Driver supplies connections and the
+// SQL that differs between databases.
+package store
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+)
+
+// Row is the current row of a result.
+type Row interface{ Scan(dest ...any) error }
+
+// Statement is one SQL statement and, once it has run, its count.
+type Statement struct {
+	SQL  string
+	Args []any
+	// Each, if set, is called for every row returned.
+	Each func(Row) error
+	// Counted asks for Count: the rows returned, or else the rows matched.
+	Counted bool
+	Count   int64
+	// Changes says that an UPDATE changes every row that it matches.
+	Changes bool
+	// Plain marks a statement without arguments that is not worth preparing.
+	Plain bool
+}
+
+// Rows is a result that is being read.
+type Rows interface {
+	Row
+	Next() bool
+	Err() error
+}
+
+// Read counts the rows and hands each to Each.
+func (s *Statement) Read(rows Rows) error {
+	for s.Count = 0; rows.Next(); s.Count++ {
+		if s.Each != nil {
+			if err := s.Each(rows); err != nil {
+				return err
+			}
+		}
+	}
+	return rows.Err()
+}
+
+// ErrEnded is what a handler gets for trying to end pawl's transaction.
+var ErrEnded = errors.New("a handler must not commit or roll back pawl's transaction: return nil or an error instead")
+
+// Unknown is the position of a failure that cannot be pinned on a statement.
+const Unknown = -1
+
+// Conn is a connection that pawl has borrowed from the user's pool.
+type Conn interface {
+	// Run executes the statements in order, in as few round trips as it can,
+	// and stops at the first error. It returns that statement's index, or
+	// Unknown. exact asks it to spend time on knowing the index.
+	Run(ctx context.Context, statements []*Statement, exact bool) (failed int, err error)
+	// Native returns the driver's own handle on the open transaction. The
+	// handle cannot end the transaction. finish takes the handle back, and
+	// reports whether its user left the transaction unusable.
+	Native(ctx context.Context) (handle any, finish func() error, err error)
+	// Release gives the connection back.
+	Release()
+	// Discard closes the connection. It does not block, and is safe while a
+	// handler still uses the native handle.
+	Discard()
+}
+
+// Driver is one kind of database, reached through the user's pool.
+type Driver interface {
+	Dialect
+	Acquire(ctx context.Context) (Conn, error)
+	// Transactions is how many the database and the pool allow at once, with a
+	// connection to spare for everything else; 0 is no limit.
+	Transactions() int
+	// Probe learns what the connections can do, once the schema is there. It
+	// returns advice for the log, or an error if pawl cannot work on them.
+	Probe(ctx context.Context) (advice string, err error)
+	Classify(err error) Class
+	// Redact returns err's text without the values that the database quoted.
+	Redact(err error) string
+}
+
+// Class is what a database's error says about its cause.
+type Class uint8
+
+// The classes.
+const (
+	// Other errors say nothing about the state of the database.
+	Other Class = iota
+	// Conflict is a deadlock, a lock wait or a serialization failure.
+	Conflict
+	// Outage is a database that is full, read-only or out of resources.
+	Outage
+	MissingTable
+	// Denied is a refusal of the account, or of the database's name.
+	Denied
+)
+
+// Limits are the server-side time limits of one transaction.
+type Limits struct{ LockWait, Statement time.Duration }
+
+// Position is the progress to write for one partition.
+type Position struct {
+	Partition int32
+	Watermark int64
+	Ranges    []byte
+	Epoch     int32
+}
+
+// Advance is the write of progress that ends a transaction.
+type Advance struct {
+	Topic     Topic
+	TopicID   []byte
+	Token     int64
+	Positions []Position
+}
+
+// Dialect is the SQL that differs between databases. Statements in this
+// package are written with ? and passed through Bind.
+type Dialect interface {
+	Name() string
+	// Migrations holds the files NNN_name.sql.
+	Migrations() fs.FS
+	// MigrationLock returns what to run before and after migrating, so that
+	// instances that start together take turns.
+	MigrationLock() (lock, unlock []string)
+
+	Bind(sql string) string
+	// Now is the server's time in milliseconds since 1970.
+	Now() string
+	// In returns a condition that column is one of values, with its arguments.
+	In(column string, values List) (string, []any)
+	// OnConflict ends an INSERT; an empty assignment leaves the row as it is.
+	OnConflict(key, assignment string) string
+	// NoWait ends a SELECT so that it fails on a locked row. It is empty on a
+	// database without row locks.
+	NoWait() string
+	// DeleteByKey begins a DELETE that reads only the rows it names.
+	DeleteByKey(table string) string
+
+	// Opening opens a READ COMMITTED transaction and takes the marks: locks on
+	// random numbers that let Evict find this connection and no other.
+	Opening(marks []int64, limits Limits) []*Statement
+	// Restore undoes what Opening did to the connection, after the transaction.
+	Restore(marks []int64) []*Statement
+	Evict(mark int64) *Statement
+
+	Advance(Advance) *Statement
+	// Claim inserts sorted, distinct inbox keys, and calls fresh with a row
+	// that holds the key for each one that was not there.
+	Claim(keys [][]byte, token int64, keep time.Duration, fresh func(Row) error) []*Statement
+}
+
+// List is a slice of one SQL type.
+type List struct {
+	// Slice is the typed slice, for a database with arrays.
+	Slice any
+	Each  []any
+}
+
+// ListOf returns values as a List.
+func ListOf[T int32 | int64 | []byte](values []T) List {
+	each := make([]any, len(values))
+	for i, value := range values {
+		each[i] = value
+	}
+	return List{Slice: values, Each: each}
+}

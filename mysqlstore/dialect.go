@@ -1,0 +1,91 @@
+package mysqlstore
+
+import (
+	"embed"
+	"fmt"
+	"io/fs"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/pawl/pawl/internal/store"
+)
+
+//go:embed migrations
+var migrations embed.FS
+
+type dialect struct{ store.Standard }
+
+// The clock avoids UNIX_TIMESTAMP(NOW(3)), which is ambiguous for an hour a
+// year in a time zone with summer time.
+func newDialect() dialect {
+	return dialect{store.Standard{Clock: "(UNIX_TIMESTAMP()*1000+MICROSECOND(NOW(3)) DIV 1000)"}}
+}
+
+func (dialect) Name() string      { return "MySQL" }
+func (dialect) Migrations() fs.FS { return migrations }
+func (dialect) NoWait() string    { return " FOR UPDATE NOWAIT" }
+
+func (dialect) MigrationLock() (lock, unlock []string) {
+	return []string{"DO GET_LOCK(CONCAT('pawl:migrate:', CRC32(DATABASE())), -1)"},
+		[]string{"DO RELEASE_LOCK(CONCAT('pawl:migrate:', CRC32(DATABASE())))"}
+}
+
+func (dialect) OnConflict(key, assignment string) string {
+	if assignment == "" {
+		column, _, _ := strings.Cut(key, ",")
+		assignment = column + " = " + column
+	}
+	return " ON DUPLICATE KEY UPDATE " + assignment
+}
+
+// DeleteByKey forces the index, because MySQL scans a small table instead, and
+// then waits for rows that other transactions have not yet committed.
+func (dialect) DeleteByKey(table string) string {
+	return "DELETE " + table + " FROM " + table + " FORCE INDEX (PRIMARY)"
+}
+
+func forEachMark(call string, marks []int64) string {
+	calls := make([]string, len(marks))
+	for i, mark := range marks {
+		calls[i] = fmt.Sprintf(call, fmt.Sprintf("'pawl:%x'", mark))
+	}
+	return strings.Join(calls, ",")
+}
+
+// Opening turns autocommit off instead of sending BEGIN: after a deadlock has
+// rolled the transaction back, later statements would commit one by one.
+func (dialect) Opening(marks []int64, limits store.Limits) []*store.Statement {
+	return store.Plain(
+		fmt.Sprintf("SET @pawl_lock_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = %.0f, autocommit = 0",
+			math.Ceil(limits.LockWait.Seconds())),
+		"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+		"DO "+forEachMark("GET_LOCK(%s,0)", marks),
+	)
+}
+
+func (dialect) Restore(marks []int64) []*store.Statement {
+	return store.Plain(
+		"SET innodb_lock_wait_timeout = @pawl_lock_wait, autocommit = 1, @pawl_lock_wait = NULL",
+		"DO "+forEachMark("RELEASE_LOCK(%s)", marks),
+	)
+}
+
+// Evict names the connection in the same statement that ends it, because
+// connection IDs start over when the server restarts.
+func (dialect) Evict(mark int64) *store.Statement {
+	return store.Plain("KILL " + forEachMark("IS_USED_LOCK(%s)", []int64{mark}))[0]
+}
+
+// Claim cannot use INSERT IGNORE, which deadlocks and hides other errors. The
+// rows that carry this transaction's token are the new ones.
+func (d dialect) Claim(keys [][]byte, token int64, keep time.Duration, fresh func(store.Row) error) []*store.Statement {
+	insert := d.InsertKeys(keys, token, keep)
+	insert.SQL += d.OnConflict("id", "")
+	listed, args := d.In("id", store.ListOf(keys))
+	return []*store.Statement{insert, {
+		SQL:  fmt.Sprintf("SELECT id FROM pawl_inbox WHERE token = %d AND %s", token, listed),
+		Args: args,
+		Each: fresh,
+	}}
+}

@@ -1,0 +1,56 @@
+-- Names and keys are binary, so that no collation makes two of them equal.
+CREATE TABLE IF NOT EXISTS pawl_progress (
+    group_id     VARBINARY(255) NOT NULL,
+    topic        VARBINARY(255) NOT NULL,
+    partition_id INT    NOT NULL,
+    token        BIGINT NOT NULL,
+    topic_id     BINARY(16),
+    watermark    BIGINT,
+    done         MEDIUMBLOB,
+    leader_epoch INT    NOT NULL DEFAULT -1,
+    commits      BIGINT NOT NULL DEFAULT 0,
+    updated_at   BIGINT NOT NULL,
+    PRIMARY KEY (group_id, topic, partition_id)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS pawl_inbox (
+    id         VARBINARY(80) PRIMARY KEY,
+    token      BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    KEY pawl_inbox_expiry (expires_at)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS pawl_outbox (
+    id         BIGINT   AUTO_INCREMENT PRIMARY KEY,
+    records    INT      NOT NULL,
+    size       INT      NOT NULL,
+    created_at BIGINT   NOT NULL,
+    body       LONGBLOB NOT NULL
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS pawl_outbox_held (
+    id         BIGINT         AUTO_INCREMENT PRIMARY KEY,
+    record_id  VARBINARY(36)  NOT NULL UNIQUE,
+    lane       BINARY(16)     NOT NULL,
+    topic      VARBINARY(255) NOT NULL,
+    refusal    BLOB           NOT NULL,
+    size       INT            NOT NULL,
+    created_at BIGINT         NOT NULL,
+    retry_at   BIGINT         NOT NULL,
+    body       LONGBLOB       NOT NULL,
+    KEY pawl_outbox_held_lane (lane, id),
+    KEY pawl_outbox_held_retry (retry_at)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS pawl_leases (
+    name       VARBINARY(64) PRIMARY KEY,
+    holder     BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS pawl_migrations (
+    version       INT PRIMARY KEY,
+    oldest_reader INT NOT NULL
+) ENGINE = InnoDB;
+
+INSERT INTO pawl_migrations (version, oldest_reader) VALUES (1, 1) ON DUPLICATE KEY UPDATE version = version;

@@ -1,0 +1,236 @@
+package mysqlstore
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/pawl/pawl/internal/sqlconn"
+	"github.com/pawl/pawl/internal/store"
+)
+
+// packetBytes is how much text is joined into one packet. Even doubled by
+// escaping, it stays under the 4 MB that small servers allow.
+const packetBytes = 1 << 20
+
+type conn struct {
+	*sqlconn.Conn
+	pipelined, foundRows bool
+}
+
+// step is a statement on its way to the server.
+type step struct {
+	*store.Statement
+	shape *shape
+	// index is the position in the caller's list.
+	index int
+}
+
+func (s step) needsResult() bool { return s.Counted || s.Each != nil }
+
+// Run joins statements into packets. See store.Conn.
+func (c conn) Run(ctx context.Context, statements []*store.Statement, exact bool) (int, error) {
+	steps, finish, failed, err := c.plan(statements)
+	if err != nil {
+		return failed, err
+	}
+	for len(steps) > 0 {
+		n := c.packetLength(steps)
+		if failed, err := c.send(ctx, steps[:n], exact); err != nil {
+			return failed, err
+		}
+		steps = steps[n:]
+	}
+	for _, f := range finish {
+		f()
+	}
+	return store.Unknown, nil
+}
+
+// plan checks each statement by itself: arguments are bound across the whole
+// packet, so one too few would shift every later statement's.
+func (c conn) plan(statements []*store.Statement) (steps []step, finish []func(), failed int, err error) {
+	shapes := map[string]*shape{}
+	steps = make([]step, 0, len(statements))
+	for i, s := range statements {
+		form := shapes[s.SQL]
+		if form == nil {
+			form = newShape(s.SQL)
+			shapes[s.SQL] = form
+		}
+		switch {
+		case form.several:
+			return nil, nil, i, errors.New("queue one statement at a time")
+		case form.joinable && form.placeholders != len(s.Args):
+			return nil, nil, i, fmt.Errorf("the statement has %d placeholders and %d arguments", form.placeholders, len(s.Args))
+		case s.Counted && !s.Changes && !c.foundRows && form.isUpdate():
+			// This connection counts changed rows, where every other store
+			// counts matched ones. So count those first.
+			query, skipped, ok := form.matching()
+			if !ok {
+				return nil, nil, i, errors.New("counting the rows that this UPDATE matches needs clientFoundRows=true in the DSN, which mysqlstore.Open sets")
+			}
+			matched := &store.Statement{SQL: query, Args: s.Args[skipped:], Counted: true}
+			steps = append(steps, step{matched, newShape(query), i})
+			finish = append(finish, func() { s.Count = max(s.Count, matched.Count) })
+		}
+		steps = append(steps, step{s, form, i})
+	}
+	return steps, finish, store.Unknown, nil
+}
+
+func (c conn) packetLength(steps []step) int {
+	size := 0
+	for i, s := range steps {
+		size += len(s.SQL)
+		for _, arg := range s.Args {
+			size += argumentSize(arg)
+		}
+		if !c.pipelined || !s.shape.joinable || size > packetBytes {
+			return max(i, 1)
+		}
+	}
+	return len(steps)
+}
+
+func argumentSize(arg any) int {
+	switch arg := arg.(type) {
+	case string:
+		return len(arg)
+	case []byte:
+		return len(arg)
+	case json.RawMessage:
+		return len(arg)
+	}
+	return 24
+}
+
+// appendArguments passes JSON in a []byte as text. The driver would write it as
+// a binary string, which a JSON column refuses, though it accepts the same
+// argument in a prepared statement.
+func appendArguments(all, args []any) []any {
+	for _, arg := range args {
+		if text, ok := arg.([]byte); ok && json.Valid(text) && utf8.Valid(text) {
+			arg = string(text)
+		}
+		all = append(all, arg)
+	}
+	return all
+}
+
+func (c conn) send(ctx context.Context, steps []step, exact bool) (int, error) {
+	if len(steps) == 1 {
+		s := steps[0]
+		alone := store.Statement{SQL: s.shape.text, Args: appendArguments(nil, s.Args), Each: s.Each}
+		err := c.RunOne(ctx, &alone, s.shape.returnsRows || !s.shape.joinable && s.Each != nil)
+		s.Count = alone.Count
+		return s.index, err
+	}
+	// Only result sets show how far the server got, and they are not free.
+	reads := exact || slices.ContainsFunc(steps, func(s step) bool { return s.shape.returnsRows })
+	p := join(steps, exact, reads)
+	if !reads {
+		return store.Unknown, c.exec(ctx, p)
+	}
+	failed, err := c.query(ctx, p)
+	if _, refused := errors.AsType[*mysql.MySQLError](err); !exact || !refused && failed == p.results[0].index {
+		// An argument that cannot be encoded fails before anything is sent.
+		failed = store.Unknown
+	}
+	return failed, err
+}
+
+// packet is several statements as one text.
+type packet struct {
+	text strings.Builder
+	args []any
+	// results holds a step for each result that the caller will read: each
+	// count of an Exec, or each result set of a Query.
+	results []step
+}
+
+func join(steps []step, exact, reads bool) *packet {
+	p := &packet{}
+	mergeable := func(s step) bool { return !exact && s.shape.rowEnd > 0 && !s.needsResult() }
+	for i := 0; i < len(steps); i++ {
+		s := steps[i]
+		if i > 0 {
+			p.text.WriteByte(';')
+		}
+		p.args = appendArguments(p.args, s.Args)
+		form := s.shape
+		p.text.WriteString(form.text[:form.rowEnd])
+		for ; mergeable(s) && i+1 < len(steps) && steps[i+1].shape == form && mergeable(steps[i+1]); i++ {
+			p.text.WriteByte(',')
+			p.text.WriteString(form.text[form.rowStart:form.rowEnd])
+			p.args = appendArguments(p.args, steps[i+1].Args)
+		}
+		p.text.WriteString(form.text[form.rowEnd:])
+
+		marked := reads && !form.returnsRows && (exact || s.needsResult())
+		if marked {
+			p.text.WriteString(";SELECT ROW_COUNT()")
+		}
+		if !reads || marked || form.returnsRows {
+			p.results = append(p.results, s)
+		}
+	}
+	return p
+}
+
+func (c conn) exec(ctx context.Context, p *packet) error {
+	if _, err := c.SQL.ExecContext(ctx, p.text.String(), p.args...); err != nil {
+		return err
+	}
+	// The driver falls back on a prepared statement for a packet that it finds
+	// too large, but then the server has refused the semicolons above.
+	result, ok := c.LastResult().(mysql.Result)
+	if !ok {
+		return nil
+	}
+	counts := result.AllRowsAffected()
+	if len(counts) != len(p.results) {
+		return fmt.Errorf("%d statements gave %d results", len(p.results), len(counts))
+	}
+	for i, s := range p.results {
+		s.Count = counts[i]
+	}
+	return nil
+}
+
+func (c conn) query(ctx context.Context, p *packet) (failed int, err error) {
+	rows, err := c.SQL.QueryContext(ctx, p.text.String(), p.args...)
+	if err != nil {
+		return p.results[0].index, err
+	}
+	defer rows.Close()
+	for i, s := range p.results {
+		if i > 0 && !rows.NextResultSet() {
+			return s.index, cmp.Or(rows.Err(), errors.New("a statement gave no result"))
+		}
+		if err := readResult(rows, s); err != nil {
+			return s.index, err
+		}
+	}
+	// Statements may follow the last result set, and may fail.
+	if rows.NextResultSet() {
+		return store.Unknown, errors.New("the statements gave more results than expected")
+	}
+	return store.Unknown, cmp.Or(rows.Err(), rows.Close())
+}
+
+func readResult(rows *sql.Rows, s step) error {
+	if s.shape.returnsRows {
+		return s.Read(rows)
+	}
+	marker := store.Statement{Each: func(row store.Row) error { return row.Scan(&s.Count) }}
+	return marker.Read(rows)
+}

@@ -1,0 +1,142 @@
+// Package sqlitestore keeps pawl's progress, inbox and outbox in SQLite, through
+// modernc.org/sqlite. It suits tests, demonstrations and a single host.
+package sqlitestore
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/sqlconn"
+	"github.com/pawl/pawl/internal/store"
+)
+
+//go:embed migrations
+var migrations embed.FS
+
+// Open opens the database file at path, which may start with "sqlite:", with
+// a write-ahead log, durable commits and a wait for other writers.
+func Open(path string) (*sql.DB, error) {
+	path, options, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(path, "sqlite:"), "//"), "?")
+	if path == "" || path == ":memory:" {
+		return nil, errors.New("sqlitestore: name a file, as in sqlite:orders.db; progress that is kept in memory would not outlive a connection")
+	}
+	file := url.URL{Path: filepath.ToSlash(path)}
+	return sql.Open("sqlite", "file:"+file.EscapedPath()+
+		"?_pragma=busy_timeout(3000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate&"+options)
+}
+
+// New returns a store on the database, best from [Open]. Handlers get a [*sql.Tx].
+func New(db *sql.DB) *pawl.Store[*sql.Tx] {
+	return pawl.NewStore(&sqliteDriver{
+		Standard: store.Standard{Clock: "CAST(unixepoch('subsec') * 1000 AS INTEGER)"},
+		db:       db,
+		turn:     make(chan struct{}, 1),
+	}, sqlconn.Exec)
+}
+
+type sqliteDriver struct {
+	store.Standard
+	db *sql.DB
+	// turn lines pawl's own writers up fairly. SQLite's busy handler only
+	// sleeps and tries again, so a busy consumer would starve the relay.
+	turn chan struct{}
+}
+
+func (*sqliteDriver) Name() string                          { return "SQLite" }
+func (*sqliteDriver) Migrations() fs.FS                     { return migrations }
+func (*sqliteDriver) NoWait() string                        { return "" }
+func (*sqliteDriver) Restore([]int64) []*store.Statement    { return nil }
+func (*sqliteDriver) Evict(int64) *store.Statement          { return nil }
+func (*sqliteDriver) Transactions() int                     { return 1 }
+func (*sqliteDriver) Probe(context.Context) (string, error) { return "", nil }
+func (*sqliteDriver) Redact(err error) string               { return err.Error() }
+
+func (*sqliteDriver) MigrationLock() (lock, unlock []string) {
+	return []string{"BEGIN IMMEDIATE"}, []string{"COMMIT"}
+}
+
+func (*sqliteDriver) Opening([]int64, store.Limits) []*store.Statement {
+	return store.Plain("BEGIN IMMEDIATE")
+}
+
+func (d *sqliteDriver) Claim(keys [][]byte, token int64, keep time.Duration, fresh func(store.Row) error) []*store.Statement {
+	insert := d.InsertKeys(keys, token, keep)
+	insert.SQL += d.OnConflict("id", "") + " RETURNING id"
+	insert.Each = fresh
+	return []*store.Statement{insert}
+}
+
+func (*sqliteDriver) Classify(err error) store.Class {
+	refusal, ok := errors.AsType[*sqlite.Error](err)
+	if !ok {
+		return store.Other
+	}
+	switch refusal.Code() & 0xff {
+	case codes.SQLITE_BUSY, codes.SQLITE_LOCKED:
+		return store.Conflict
+	case codes.SQLITE_FULL, codes.SQLITE_READONLY, codes.SQLITE_IOERR, codes.SQLITE_NOMEM:
+		return store.Outage
+	case codes.SQLITE_CANTOPEN, codes.SQLITE_NOTADB, codes.SQLITE_PERM:
+		return store.Denied
+	}
+	// SQLite has no code of its own for this.
+	if strings.Contains(refusal.Error(), "no such table") {
+		return store.MissingTable
+	}
+	return store.Other
+}
+
+func (d *sqliteDriver) Acquire(ctx context.Context) (store.Conn, error) {
+	select {
+	case d.turn <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	borrowed, err := sqlconn.Acquire(ctx, d.db, func() { <-d.turn })
+	if err != nil {
+		return nil, err
+	}
+	return conn{borrowed}, nil
+}
+
+type conn struct{ *sqlconn.Conn }
+
+var isQuery = regexp.MustCompile(`(?is)^(\s|--[^\n]*\n|/\*.*?\*/)*(SELECT|VALUES|WITH\b.*\)\s*SELECT)\b`)
+
+// Run has no round trips to save, so it executes the statements one by one.
+func (c conn) Run(ctx context.Context, statements []*store.Statement, _ bool) (int, error) {
+	for i, s := range statements {
+		if err := c.RunOne(ctx, s, s.Each != nil || s.Counted && isQuery.MatchString(s.SQL)); err != nil {
+			return i, err
+		}
+	}
+	return store.Unknown, nil
+}
+
+// Native guards against SQLite's habit of rolling a whole transaction back on
+// some errors, after which the next record's statements would commit one by one.
+func (c conn) Native(ctx context.Context) (any, func() error, error) {
+	tx, finish, err := c.Conn.Native(ctx)
+	return tx, func() error {
+		if err := finish(); err != nil {
+			return err
+		}
+		if _, err := c.SQL.ExecContext(ctx, "BEGIN"); err == nil {
+			return fmt.Errorf("the handler ignored the error of a statement: %w", store.ErrRolledBack)
+		}
+		return nil
+	}, err
+}
