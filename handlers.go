@@ -118,6 +118,9 @@ func add[T, V any](c *Consumer[T], topic string, hasHandler bool, options []Opti
 	if isCall {
 		config.Runner.Timeout = cmp.Or(o.Timeout, time.Minute)
 	}
+	if c.store.Tracer != nil {
+		config.Runner.Tracer = tracing{c.store.Tracer, c.group}
+	}
 	if o.InboxScope != "" {
 		config.Runner.InboxScope = store.NewScope(o.InboxScope)
 	}

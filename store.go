@@ -20,6 +20,10 @@ type Store[T any] struct {
 	// before the store is used.
 	MaxPublishBytes int
 
+	// Tracer, if set, follows the handlers of every consumer on this store, and
+	// passes trace context on to what is published. Set it before the store is used.
+	Tracer Tracer
+
 	// tables is nil for NoStore.
 	tables *store.Store
 	exec   func(context.Context, T, *store.Statement) error
@@ -57,6 +61,9 @@ func (s *Store[T]) Migrate(ctx context.Context) error {
 func (s *Store[T]) Publish(ctx context.Context, tx T, topic string, key, value []byte, headers ...Header) error {
 	if s.tables == nil {
 		return errNoStore
+	}
+	if s.Tracer != nil {
+		headers = s.Tracer.Inject(ctx, headers)
 	}
 	var buffer outbox.Buffer
 	err := buffer.Publish(outbox.Record{Topic: topic, Key: key, Value: value, Headers: headers}, s.maxPublishBytes())

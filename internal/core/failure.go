@@ -102,6 +102,10 @@ func (t *Topic[P]) judge(now time.Time, failures []failed[P], succeeded bool) {
 }
 
 func (t *Topic[P]) wait(r *Record[P], due time.Time) {
+	if r.owner.skips[r.Offset] != nil && !r.called && !r.dead {
+		t.makeReady(r)
+		return
+	}
 	r.state, r.due = Waiting, due
 	t.waiting.add(r)
 }

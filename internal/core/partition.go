@@ -27,6 +27,7 @@ type Partition[P any] struct {
 	fetchedEpoch     int32
 
 	tails    map[string]*Record[P]
+	skips    map[int64]error
 	ready    queue[P]
 	finished []*Record[P]
 	pending  int

@@ -122,7 +122,7 @@ func (f *filler[P]) takeReady(p *Partition[P]) {
 			return
 		}
 		// A record that has failed is likely to fail again, so its key stays out.
-		if r.next != nil && r.failure == nil && f.topic.active[r.next.position()] == nil {
+		if r.next != nil && r.failure == nil && f.topic.active[r.next.position()] == nil && p.skips[r.next.Offset] == nil {
 			if index == nil {
 				index = map[*Record[P]]int{}
 			}

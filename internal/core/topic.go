@@ -94,7 +94,7 @@ func (t *Topic[P]) Assign(now time.Time, id int32, token int64, start progress.P
 	p := &Partition[P]{
 		ID: id, token: token, base: start, durable: start, stored: stored, touched: now,
 		covered: start.Watermark, fetched: start.Watermark,
-		tails: map[string]*Record[P]{}, ready: byOffset[P](),
+		tails: map[string]*Record[P]{}, skips: map[int64]error{}, ready: byOffset[P](),
 		rangeBytes: len(start.EncodeRanges()),
 	}
 	t.partitions = append(t.partitions, p)
@@ -149,6 +149,11 @@ func (t *Topic[P]) makeReady(r *Record[P]) {
 		r.state, t.twins[r.position()] = Stuck, r
 		return
 	}
+	if cause := r.owner.skips[r.Offset]; cause != nil {
+		r.failure, r.dead = &Failure{Kind: Permanent, Err: cause}, true
+		t.makeFinished(r)
+		return
+	}
 	r.state = Ready
 	r.owner.ready.add(r)
 	t.ready++
@@ -168,6 +173,7 @@ func (t *Topic[P]) makeFinished(r *Record[P]) {
 func (t *Topic[P]) makeDone(r *Record[P]) {
 	p := r.owner
 	r.state = Done
+	delete(p.skips, r.Offset)
 	p.pending--
 	p.bytes -= r.Size
 	p.reserved -= r.reserved
@@ -239,18 +245,19 @@ func (t *Topic[P]) drop(p *Partition[P], fenced bool) {
 // SetPaused stops or resumes the starting of handlers. What runs still commits.
 func (t *Topic[P]) SetPaused(paused bool) { t.paused = paused }
 
-// Skip dead-letters the record at offset for the given cause, if it is ready or
-// waiting to be retried, and reports whether it was.
-func (t *Topic[P]) Skip(p *Partition[P], offset int64, cause error) bool {
-	match := func(r *Record[P]) bool { return r.owner == p && r.Offset == offset }
+// Skip dead-letters the record at offset for the given cause instead of trying
+// it again. If its handler is running, that attempt may still succeed.
+func (t *Topic[P]) Skip(p *Partition[P], offset int64, cause error) {
+	if p.dropped || p.skips[offset] != nil {
+		return
+	}
+	p.skips[offset] = cause
+	match := func(r *Record[P]) bool { return r.owner == p && r.Offset == offset && !r.called && !r.dead }
 	ready := p.ready.removeIf(match)
 	t.ready -= len(ready)
-	found := append(ready, t.waiting.removeIf(match)...)
-	for _, r := range found {
-		r.failure, r.dead = &Failure{Kind: Permanent, Err: cause}, true
-		t.makeFinished(r)
+	for _, r := range append(ready, t.waiting.removeIf(match)...) {
+		t.makeReady(r)
 	}
-	return len(found) > 0
 }
 
 // Partitions returns the current tenures. The caller must not keep the slice.

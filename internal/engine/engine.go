@@ -16,6 +16,7 @@ import (
 
 	"github.com/pawl/pawl/internal/alarm"
 	"github.com/pawl/pawl/internal/core"
+	"github.com/pawl/pawl/internal/histogram"
 	"github.com/pawl/pawl/internal/kafka"
 	"github.com/pawl/pawl/internal/outbox"
 	"github.com/pawl/pawl/internal/runner"
@@ -76,6 +77,8 @@ type Engine struct {
 	// relay is nil if this process runs none.
 	relay *outbox.Relay
 	phase atomic.Uint32
+	// pauses counts how late the process has woken from short sleeps.
+	pauses histogram.Histogram
 	// fail stops Run with an error that no retry would cure.
 	fail context.CancelCauseFunc
 
@@ -98,7 +101,12 @@ func New(config Config) *Engine {
 }
 
 // Add adds a topic. It must not be called once Run has been.
-func (e *Engine) Add(config TopicConfig) { e.topics = append(e.topics, newTopic(e, config)) }
+func (e *Engine) Add(config TopicConfig) {
+	t := newTopic(e, config, config.Runner.Topic.Name)
+	if e.topics = append(e.topics, t); e.config.Store == nil {
+		e.addReplayTopic(t)
+	}
+}
 
 func (e *Engine) topic(name string) *topic {
 	for _, t := range e.topics {
@@ -112,11 +120,12 @@ func (e *Engine) topic(name string) *topic {
 // SetPaused stops or resumes a topic's handlers, and reports whether the topic
 // is known.
 func (e *Engine) SetPaused(name string, paused bool) bool {
-	t := e.topic(name)
-	if t != nil {
-		t.update(func(time.Time) { t.pausedByUser = paused })
+	for _, t := range e.topics {
+		if t.Runner.Topic.Name == name {
+			t.update(func(time.Time) { t.pausedByUser = paused })
+		}
 	}
-	return t != nil
+	return e.topic(name) != nil
 }
 
 // fatal wraps the cause of a failure, to tell it from the end of Run's context.

@@ -69,10 +69,14 @@ func (f *fetcher) receive(ctx context.Context, fetches kgo.Fetches) {
 
 func (t *topic) newRecord(tenure *tenure, fetched *kgo.Record) *runner.Record {
 	copied, size := record.Copy(fetched)
-	return &runner.Record{
+	r := &runner.Record{
 		Payload: runner.Job{Record: copied, TopicID: tenure.topicID, LogAppendTime: fetched.Attrs.TimestampType() == 1},
 		Offset:  fetched.Offset, Epoch: fetched.LeaderEpoch, Size: size + len(fetched.Key) + recordOverhead,
 	}
+	if t.replaysFor != nil && !restoreOrigin(&r.Payload) {
+		return nil
+	}
+	return r
 }
 
 func (t *topic) arrive(arrivals []arrival) {

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/internal/alarm"
+	"github.com/pawl/pawl/internal/histogram"
 	"github.com/pawl/pawl/internal/kafka"
 	"github.com/pawl/pawl/internal/store"
 )
@@ -33,6 +34,7 @@ type member struct {
 	stopping atomic.Bool
 
 	rebalances, commitFailures atomic.Int64
+	commitTime                 histogram.Histogram
 
 	brokerAlarm, groupAlarm, mirrorAlarm *alarm.Alarm
 }
@@ -60,7 +62,7 @@ func (m *member) awaitKafka(ctx context.Context) error {
 		t := m.engine.topics[i]
 		described, err := kafka.Describe(ctx, client, t.name, false)
 		t.firstPartitions = described.Partitions
-		if kafka.IsDenied(err) {
+		if kafka.IsDenied(err) && t.replaysFor == nil {
 			return err
 		}
 		if _, answered := errors.AsType[*kerr.Error](err); err == nil || answered {
@@ -100,7 +102,9 @@ func (m *member) connect(ctx context.Context) (err error) {
 func (m *member) join() {
 	var names []string
 	for _, t := range m.engine.topics {
-		names = append(names, t.name)
+		if t.replaysFor == nil {
+			names = append(names, t.name)
+		}
 	}
 	m.client.AddConsumeTopics(names...)
 }

@@ -54,7 +54,9 @@ func (m *member) mirror(ctx context.Context, t *topic, which func() []*tenure) {
 }
 
 func (m *member) commit(ctx context.Context, topic string, commits map[int32]progress.Commit) error {
+	start := time.Now()
 	err := kafka.Commit(ctx, m.client, m.membership(), topic, commits)
+	m.commitTime.Time(time.Since(start))
 	if err != nil && !kafka.IsRebalancing(err) && ctx.Err() == nil {
 		m.commitFailures.Add(1)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pawl/pawl/internal/kafka"
 	"github.com/pawl/pawl/internal/progress"
+	"github.com/pawl/pawl/internal/runner"
 	"github.com/pawl/pawl/internal/store"
 )
 
@@ -93,6 +94,7 @@ func (t *topic) takeOver(ctx context.Context, claims []claim, confirm bool) erro
 	// The token goes first: nothing that is read afterwards can be outdated by
 	// a former owner.
 	rows := map[int32]store.ProgressRow{}
+	var commands store.Commands
 	if s := t.Runner.Store; s != nil {
 		taken, err := s.TakeOver(ctx, t.Runner.Topic, partitions)
 		if err != nil {
@@ -100,6 +102,10 @@ func (t *topic) takeOver(ctx context.Context, claims []claim, confirm bool) erro
 		}
 		for _, row := range taken {
 			rows[row.Partition] = row
+		}
+		// A pause or a skip must hold from the first record.
+		if commands, err = s.Commands(ctx, t.Runner.Topic); err != nil {
+			return err
 		}
 	}
 	described, err := kafka.Describe(ctx, member.client, t.name, false)
@@ -133,7 +139,7 @@ func (t *topic) takeOver(ctx context.Context, claims []claim, confirm bool) erro
 		}
 		decided = append(decided, c)
 	}
-	t.begin(decided, described.ID)
+	t.begin(decided, described.ID, commands)
 	return failure
 }
 
@@ -167,7 +173,7 @@ func (t *topic) decide(ctx context.Context, c *claim, commits map[int32]kadm.Off
 }
 
 // begin starts a tenure for each claim whose assignment still stands.
-func (t *topic) begin(claims []claim, topicID progress.TopicID) {
+func (t *topic) begin(claims []claim, topicID progress.TopicID, commands store.Commands) {
 	t.retake(func(other *tenure) bool { return other.topicID != topicID })
 	t.update(func(now time.Time) {
 		for _, c := range claims {
@@ -179,11 +185,12 @@ func (t *topic) begin(claims []claim, topicID progress.TopicID) {
 			t.reportStart(c)
 			row := c.row.Position
 			stored := row != nil && row.TopicID == topicID && row.Equal(c.start.Progress)
-			tenure := &tenure{Partition: t.core.Assign(now, id, c.row.Token, c.start.Progress, stored), topicID: topicID, mirrored: -1}
+			tenure := &tenure{Partition: t.core.Assign(now, id, c.row.Token, c.start.Progress, stored), topicID: topicID, mirrored: -1, replays: map[int64]*runner.Record{}}
 			tenure.ctx, tenure.cancel = context.WithCancel(t.ctx)
 			t.tenures[id] = tenure
 			t.fetcher.add(tenure, c.start.Progress)
 		}
+		t.applyCommands(commands)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pawl/pawl/internal/alarm"
 	"github.com/pawl/pawl/internal/core"
+	"github.com/pawl/pawl/internal/histogram"
 	"github.com/pawl/pawl/internal/outbox"
 	"github.com/pawl/pawl/internal/progress"
 	"github.com/pawl/pawl/internal/runner"
@@ -27,6 +28,9 @@ type topic struct {
 	hooks   *hooks
 	counts  counts
 	alarms  topicAlarms
+	// replaysFor is set for the replay topic of a topic without a store.
+	replaysFor            *topic
+	commitTime, batchSize histogram.Histogram
 	// firstPartitions is how many partitions the topic had when Run began.
 	firstPartitions int
 	// sender writes dead letters when there is no store, one batch at a time.
@@ -42,15 +46,15 @@ type topic struct {
 	batches sync.WaitGroup
 	// assignments is what the group has given this member, and tenures what it
 	// has taken over. A tenure that is draining has no assignment any more.
-	assignments    map[int32]*assignment
-	tenures        map[int32]*tenure
-	wanted         chan struct{}
-	cancelTakeover context.CancelFunc
-	timer          *time.Timer
-	wake           time.Time
-	pausedByUser   bool
-	breakerOpen    bool
-	stopped        bool
+	assignments                    map[int32]*assignment
+	tenures                        map[int32]*tenure
+	wanted                         chan struct{}
+	cancelTakeover                 context.CancelFunc
+	timer                          *time.Timer
+	wake                           time.Time
+	pausedByUser, pausedByOperator bool
+	breakerOpen                    bool
+	stopped                        bool
 }
 
 // tenure is the time for which this process holds a partition's token.
@@ -63,14 +67,15 @@ type tenure struct {
 	fenced bool
 	// mirrored is guarded by the topic's mirroring lock.
 	mirrored int64
+	// replays holds the injected replays by ticket. It belongs to obeyUntil.
+	replays map[int64]*runner.Record
 }
 
 type topicAlarms struct {
-	missing, takeover, fetch, commit, breaker, failure, deadLetter, refused, stuck, hook *alarm.Alarm
+	missing, takeover, fetch, commit, breaker, failure, deadLetter, refused, stuck, hook, commands *alarm.Alarm
 }
 
-func newTopic(e *Engine, config TopicConfig) *topic {
-	name := config.Runner.Topic.Name
+func newTopic(e *Engine, config TopicConfig, name string) *topic {
 	log := e.config.Log.With("topic", name)
 	t := &topic{
 		TopicConfig: config, engine: e, name: name, log: log,
@@ -87,11 +92,14 @@ func newTopic(e *Engine, config TopicConfig) *topic {
 			deadLetter: alarm.New(log, slog.LevelError, "a record was dead-lettered"),
 			refused:    alarm.New(log, slog.LevelError, "Kafka refuses a dead letter; its record waits, and holds up its key"),
 			stuck:      alarm.New(log, slog.LevelError, "a handler is stuck: it ignores its cancelled context, and holds its key"),
+			commands:   alarm.New(log, slog.LevelWarn, "operators' commands cannot be read"),
 			hook:       alarm.New(log, slog.LevelError, "an after-commit hook failed"),
 		},
 	}
 	t.fetcher, t.hooks = newFetcher(t), newHooks(t)
-	t.Runner.Unsettled = func(err error) { t.alarms.commit.Raise(err) }
+	if e.config.Store != nil {
+		t.Runner.Unsettled = func(err error) { t.alarms.commit.Raise(err) }
+	}
 	return t
 }
 
@@ -106,6 +114,8 @@ func (t *topic) start(ctx context.Context, owned *sync.WaitGroup) {
 	owned.Go(func() { t.fetcher.run(ctx) })
 	owned.Go(func() { t.takeOverUntil(ctx) })
 	owned.Go(func() { t.watchTopic(ctx) })
+	owned.Go(func() { t.watchLag(ctx) })
+	owned.Go(func() { t.obeyUntil(ctx) })
 	owned.Go(func() {
 		<-ctx.Done()
 		t.timer.Stop()
@@ -123,7 +133,7 @@ func (t *topic) update(event func(now time.Time)) {
 	if t.core == nil {
 		return
 	}
-	t.core.SetPaused(t.pausedByUser || t.hooks.isBehind())
+	t.core.SetPaused(t.pausedByUser || t.pausedByOperator || t.hooks.isBehind())
 	actions := t.core.Next(now)
 	for _, drop := range actions.Dropped {
 		t.dropped(drop)

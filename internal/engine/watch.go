@@ -28,8 +28,14 @@ func (t *topic) watchTopic(ctx context.Context) {
 		if t.engine.member.stopping.Load() {
 			return
 		}
-		if t.alarms.missing.Set(ctx, err); err != nil || described == known {
+		if t.replaysFor == nil {
+			t.alarms.missing.Set(ctx, err)
+		}
+		if err != nil || described == known {
 			continue
+		}
+		if t.replaysFor != nil {
+			client.AddConsumeTopics(t.name)
 		}
 		if !first {
 			t.retake(func(tenure *tenure) bool { return tenure.topicID != described.ID })
@@ -49,7 +55,8 @@ func (t *topic) watchTopic(ctx context.Context) {
 func (e *Engine) watchPauses(ctx context.Context) {
 	expelledAfter := e.member.duration(kgo.SessionTimeout) - e.member.duration(kgo.HeartbeatInterval)
 	for last := time.Now(); store.Sleep(ctx, pauseTick); last = time.Now() {
-		if pause := time.Since(last) - pauseTick; pause >= max(expelledAfter, time.Second) {
+		pause := time.Since(last) - pauseTick
+		if e.pauses.Time(pause); pause >= max(expelledAfter, time.Second) {
 			e.config.Log.Warn("the process was paused for so long that the group may have expelled it; taking its partitions over again", "pause", pause)
 			for _, t := range e.topics {
 				t.retake(func(*tenure) bool { return true })

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/core"
+	"github.com/pawl/pawl/internal/histogram"
 	"github.com/pawl/pawl/internal/kafka"
 	"github.com/pawl/pawl/internal/outbox"
 	"github.com/pawl/pawl/internal/progress"
@@ -86,7 +87,7 @@ func (t *topic) startBatch(batch *runner.Batch) {
 
 func (t *topic) endBatch(batch *runner.Batch, report runner.Report) {
 	if report.Committed {
-		t.count(batch)
+		t.count(batch, report)
 		t.hooks.add(report.Hooks)
 	}
 	if report.DroppedHooks > 0 {
@@ -120,7 +121,13 @@ func (t *topic) endBatch(batch *runner.Batch, report runner.Report) {
 	}
 }
 
-func (t *topic) count(batch *runner.Batch) {
+func (t *topic) count(batch *runner.Batch, report runner.Report) {
+	if len(batch.Items) > 0 {
+		t.batchSize.Observe(&histogram.Sizes, int64(len(batch.Items)))
+	}
+	if t.Runner.Store != nil {
+		t.commitTime.Time(report.CommitTime)
+	}
 	var handled, duplicates int64
 	for i := range batch.Items {
 		switch item := &batch.Items[i]; {

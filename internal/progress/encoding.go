@@ -32,6 +32,15 @@ type TopicID [16]byte
 // String returns the form that Kafka's tools print.
 func (id TopicID) String() string { return stampEncoding.EncodeToString(id[:]) }
 
+// ParseTopicID is the inverse of String.
+func ParseTopicID(text string) (TopicID, bool) {
+	id, err := stampEncoding.DecodeString(text)
+	if err != nil || len(id) != len(TopicID{}) {
+		return TopicID{}, false
+	}
+	return TopicID(id), true
+}
+
 // EncodeRanges writes each done range as two unsigned varints: its distance
 // from the previous range (or the watermark), and its length.
 func (p Progress) EncodeRanges() []byte {
@@ -105,11 +114,9 @@ func ParseCommit(offset int64, metadata string) (Commit, error) {
 	if len(fields) < 3 || fields[0] != "1" {
 		return Commit{}, errStamp
 	}
-	id, err := stampEncoding.DecodeString(fields[2])
-	if err != nil || len(id) != len(commit.TopicID) {
+	if commit.TopicID, commit.Stamped = ParseTopicID(fields[2]); !commit.Stamped {
 		return Commit{}, errStamp
 	}
-	commit.Stamped, commit.TopicID = true, TopicID(id)
 	if fields[1] == withStore {
 		commit.HasStore = true
 		return commit, nil
@@ -122,6 +129,7 @@ func ParseCommit(offset int64, metadata string) (Commit, error) {
 	if epochErr != nil || rangesErr != nil {
 		return Commit{}, errStamp
 	}
+	var err error
 	commit.Progress, err = Decode(offset, int32(epoch), ranges)
 	return commit, err
 }

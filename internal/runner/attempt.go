@@ -31,6 +31,7 @@ type attempt struct {
 	readers map[string]*Writes
 	// parked holds the handlers whose statements wait for one of those.
 	parked map[*Writes]bool
+	spans  []span
 	// doomed is the first fault; the transaction cannot commit after it.
 	doomed *fault
 }
@@ -100,6 +101,7 @@ func (a *attempt) decodeAll() {
 
 // execute does everything between the fence and COMMIT.
 func (a *attempt) execute() {
+	defer a.endSpans()
 	if a.claim(); a.doomed != nil {
 		return
 	}
@@ -195,8 +197,10 @@ func (a *attempt) handleOne(e *entry) {
 		return
 	}
 	w, before := a.bind(&Writes{}, e), a.mark()
-	a.watch(a.run.Timeout, e)
-	err := w.run(func() error { return a.run.Apply(a.ctx, w, &e.message) })
+	ctx := a.trace(w, &e.message)
+	start := a.watch(a.run.Timeout, e)
+	err := w.run(func() error { return a.run.Apply(ctx, w, &e.message) })
+	a.run.HandlerTime.Time(time.Since(start))
 	switch {
 	case err == nil:
 	case w.touched:
@@ -218,8 +222,11 @@ func (a *attempt) handleTogether(entries []*entry) {
 		messages[i] = &e.message
 	}
 	w := a.bind(&Writes{}, entries...)
-	a.watch(a.run.Timeout, entries...)
-	if err := w.run(func() error { return a.run.ApplyBatch(a.ctx, w, messages) }); err != nil {
+	ctx := a.trace(w, messages...)
+	start := a.watch(a.run.Timeout, entries...)
+	err := w.run(func() error { return a.run.ApplyBatch(ctx, w, messages) })
+	a.run.HandlerTime.Time(time.Since(start))
+	if err != nil {
 		a.blame(w, err)
 	}
 }
@@ -263,6 +270,15 @@ func (a *attempt) runContinuations() {
 // finish sends the last of the queue together with pawl's own statements.
 func (a *attempt) finish() {
 	own := a.tx.Unclaim(a.fresh)
+	for _, e := range a.entries {
+		if origin := e.Record.Payload.Replay; origin != nil && e.IsDone() {
+			state := store.ReplayDone
+			if e.Step == core.DeadLetter {
+				state = store.ReplayFailed
+			}
+			own = append(own, a.run.Store.Resolve(origin, state))
+		}
+	}
 	for _, bundle := range a.published.Bundles() {
 		own = append(own, a.run.Store.Enqueue(bundle))
 	}

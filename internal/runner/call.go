@@ -2,8 +2,10 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/pawl/pawl/internal/core"
 	"github.com/pawl/pawl/internal/store"
@@ -38,17 +40,27 @@ func (r *Runner) call(ctx context.Context, job *Job, attempt int) *core.Failure 
 
 	w := &Writes{runner: r, called: &effects{}}
 	w.into = w.called
+	end := func(error) {}
+	if r.Tracer != nil {
+		ctx, end = r.Tracer.Begin(ctx, m)
+		w.traced = ctx
+	}
+	start := time.Now()
 	err := w.run(func() error { return r.Call(ctx, w, m) })
+	r.HandlerTime.Time(time.Since(start))
 	switch {
 	case err == nil && r.Store == nil && (len(w.called.queue) > 0 || w.called.published.Len() > 0):
-		return &core.Failure{Kind: core.Unavailable, Err: ErrNoStore}
+		err = &Marked{Kind: core.Unavailable, Err: ErrNoStore}
 	case err == nil:
 		job.saved = w
+		end(nil)
 		return nil
-	case ctx.Err() != nil:
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		err = fmt.Errorf("%w: %w", r.timeLimit(), err)
 	}
-	return r.classify(err)
+	failure := r.classify(err)
+	end(failure.Err)
+	return failure
 }
 
 // Hooks returns what a call has asked to run after its progress is durable.

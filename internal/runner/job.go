@@ -8,9 +8,11 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/internal/core"
 	"github.com/pawl/pawl/internal/deadletter"
+	"github.com/pawl/pawl/internal/histogram"
 	"github.com/pawl/pawl/internal/outbox"
 	"github.com/pawl/pawl/internal/progress"
 	"github.com/pawl/pawl/internal/record"
@@ -29,6 +31,8 @@ type Job struct {
 	record.Record
 	TopicID       progress.TopicID
 	LogAppendTime bool
+	// Replay is the key of the job's row in pawl_replays, if it has one.
+	Replay []byte
 	// Undecodable is set if decoding for the order key has already failed.
 	Undecodable *core.Failure
 
@@ -76,7 +80,18 @@ type Runner struct {
 	// Unsettled is told why the outcome of a commit cannot be learned yet.
 	Unsettled func(error)
 
+	// Tracer is nil if tracing is off.
+	Tracer Tracer
+	// HandlerTime counts each run of the handler.
+	HandlerTime histogram.Histogram
+
 	lookups lookups
+}
+
+// Tracer follows handlers, and the records that they publish.
+type Tracer interface {
+	Begin(ctx context.Context, messages ...*Message) (_ context.Context, end func(error))
+	Inject(ctx context.Context, headers []kgo.RecordHeader) []kgo.RecordHeader
 }
 
 // idempotencySpace is the namespace of the name-based UUIDs. It must never change.

@@ -73,6 +73,8 @@ func (q *Queued) Then(f func(int64) error) {
 // Writes is one handler's view of its transaction.
 type Writes struct {
 	runner *Runner
+	// traced carries the handler's span. It is nil if tracing is off.
+	traced context.Context
 	// into is the attempt's effects or, during a call, the call's own.
 	into *effects
 	// called keeps a call's effects, which each attempt at its commit copies.
@@ -110,6 +112,9 @@ func (w *Writes) Queue(sql string, args []any) *Queued {
 // Publish adds a record.
 func (w *Writes) Publish(r outbox.Record) error {
 	w.checkOpen()
+	if w.traced != nil {
+		r.Headers = w.runner.Tracer.Inject(w.traced, r.Headers)
+	}
 	err := w.into.published.Publish(r, w.runner.MaxPublishBytes)
 	if errors.Is(err, outbox.ErrTooLarge) {
 		err = &Marked{Kind: core.Permanent, Err: err}

@@ -48,6 +48,36 @@ CREATE TABLE IF NOT EXISTS pawl_leases (
     expires_at BIGINT NOT NULL
 ) ENGINE = InnoDB;
 
+CREATE TABLE IF NOT EXISTS pawl_pauses (
+    group_id VARBINARY(255) NOT NULL,
+    topic    VARBINARY(255) NOT NULL,
+    PRIMARY KEY (group_id, topic)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS pawl_skips (
+    group_id      VARBINARY(255) NOT NULL,
+    topic         VARBINARY(255) NOT NULL,
+    partition_id  INT NOT NULL,
+    record_offset BIGINT NOT NULL,
+    PRIMARY KEY (group_id, topic, partition_id, record_offset)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS pawl_replays (
+    origin        BINARY(16) PRIMARY KEY,
+    ticket        BIGINT NOT NULL UNIQUE,
+    state         INT NOT NULL,
+    group_id      VARBINARY(255) NOT NULL,
+    topic         VARBINARY(255) NOT NULL,
+    topic_id      BINARY(16),
+    partition_id  INT NOT NULL,
+    record_offset BIGINT NOT NULL,
+    record_time   BIGINT NOT NULL,
+    updated_at    BIGINT NOT NULL,
+    size          INT NOT NULL,
+    body          LONGBLOB,
+    KEY pawl_replays_queue (group_id, topic, state, record_offset)
+) ENGINE = InnoDB;
+
 CREATE TABLE IF NOT EXISTS pawl_migrations (
     version       INT PRIMARY KEY,
     oldest_reader INT NOT NULL

@@ -51,6 +51,37 @@ CREATE TABLE IF NOT EXISTS pawl_leases (
     expires_at INTEGER NOT NULL
 );
 
+CREATE TABLE IF NOT EXISTS pawl_pauses (
+    group_id TEXT NOT NULL,
+    topic    TEXT NOT NULL,
+    PRIMARY KEY (group_id, topic)
+);
+
+CREATE TABLE IF NOT EXISTS pawl_skips (
+    group_id      TEXT NOT NULL,
+    topic         TEXT NOT NULL,
+    partition_id  INTEGER NOT NULL,
+    record_offset INTEGER NOT NULL,
+    PRIMARY KEY (group_id, topic, partition_id, record_offset)
+);
+
+CREATE TABLE IF NOT EXISTS pawl_replays (
+    origin        BLOB PRIMARY KEY,
+    ticket        INTEGER NOT NULL UNIQUE,
+    state         INTEGER NOT NULL,
+    group_id      TEXT NOT NULL,
+    topic         TEXT NOT NULL,
+    topic_id      BLOB,
+    partition_id  INTEGER NOT NULL,
+    record_offset INTEGER NOT NULL,
+    record_time   INTEGER NOT NULL,
+    updated_at    INTEGER NOT NULL,
+    size          INTEGER NOT NULL,
+    body          BLOB
+);
+
+CREATE INDEX IF NOT EXISTS pawl_replays_queue ON pawl_replays (group_id, topic, state, record_offset);
+
 CREATE TABLE IF NOT EXISTS pawl_migrations (
     version       INTEGER PRIMARY KEY,
     oldest_reader INTEGER NOT NULL

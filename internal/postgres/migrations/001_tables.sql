@@ -53,6 +53,37 @@ CREATE TABLE IF NOT EXISTS pawl_leases (
     expires_at bigint NOT NULL
 );
 
+CREATE TABLE IF NOT EXISTS pawl_pauses (
+    group_id text NOT NULL,
+    topic    text NOT NULL,
+    PRIMARY KEY (group_id, topic)
+);
+
+CREATE TABLE IF NOT EXISTS pawl_skips (
+    group_id      text NOT NULL,
+    topic         text NOT NULL,
+    partition_id  integer NOT NULL,
+    record_offset bigint NOT NULL,
+    PRIMARY KEY (group_id, topic, partition_id, record_offset)
+);
+
+CREATE TABLE IF NOT EXISTS pawl_replays (
+    origin        bytea PRIMARY KEY,
+    ticket        bigint NOT NULL UNIQUE,
+    state         integer NOT NULL,
+    group_id      text NOT NULL,
+    topic         text NOT NULL,
+    topic_id      bytea,
+    partition_id  integer NOT NULL,
+    record_offset bigint NOT NULL,
+    record_time   bigint NOT NULL,
+    updated_at    bigint NOT NULL,
+    size          integer NOT NULL,
+    body          bytea
+);
+
+CREATE INDEX IF NOT EXISTS pawl_replays_queue ON pawl_replays (group_id, topic, state, record_offset);
+
 CREATE TABLE IF NOT EXISTS pawl_migrations (
     version       integer PRIMARY KEY,
     oldest_reader integer NOT NULL

@@ -1,13 +1,165 @@
 package contestant
 
-// pawls are the contestants that use pawl, on its defaults and through its
-// public API. The scenarios and targets name these, and report any that is
-// absent as not measured:
-//
-//	pawl-queued        Apply with queued statements: lean, full, empty
-//	pawl-continuation  Apply with a continuation: decide
-//	pawl-native        Apply on the native transaction: lean, full
-//	pawl-batch         ApplyBatch with Dialect.UpdateAll: lean, full
-//	pawl-call          Call with a store, on callWorkers: slow
-//	pawl-call-nostore  Call without a store, on callWorkers: slow, empty
-var pawls []Contestant
+import (
+	"context"
+	"database/sql"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/lab/bench/orders"
+	"github.com/pawl/pawl/mysqlstore"
+	"github.com/pawl/pawl/pgxstore"
+)
+
+// A pawlKind is one of the ways to write a handler.
+type pawlKind int
+
+const (
+	pawlQueued pawlKind = iota
+	pawlContinuation
+	pawlNative
+	pawlBatch
+	pawlCall
+	pawlCallNoStore
+)
+
+// pawls use pawl on its defaults and through its public API.
+var pawls = []Contestant{
+	{Name: "pawl-queued", Run: pawlQueued.run, Pace: 20_000},
+	{Name: "pawl-continuation", Run: pawlContinuation.run, Pace: 10_000},
+	{Name: "pawl-native", Run: pawlNative.run, Pace: 4_000},
+	{Name: "pawl-batch", Run: pawlBatch.run, Pace: 30_000},
+	{Name: "pawl-call", Run: pawlCall.run, Workers: callWorkers, Pace: 15_000},
+	{Name: "pawl-call-nostore", Run: pawlCallNoStore.run, Workers: callWorkers, Pace: 15_000},
+}
+
+func (kind pawlKind) run(ctx context.Context, job Job, meter *Meter) error {
+	switch {
+	case kind == pawlCallNoStore:
+		return pawlJob[pawl.NoTx]{Job: job, meter: meter}.run(ctx, kind, pawl.NoStore())
+	case job.Dialect() == orders.MySQL:
+		db, err := mysqlstore.Open(job.Database)
+		if err != nil {
+			return err
+		}
+		defer db.Close()
+		return pawlJob[*sql.Tx]{Job: job, meter: meter, exec: func(ctx context.Context, tx *sql.Tx, query string, args ...any) error {
+			_, err := tx.ExecContext(ctx, query, args...)
+			return err
+		}}.run(ctx, kind, mysqlstore.New(db))
+	}
+	pool, err := pgxpool.New(ctx, job.Database)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	return pawlJob[pgx.Tx]{Job: job, meter: meter, exec: func(ctx context.Context, tx pgx.Tx, query string, args ...any) error {
+		_, err := tx.Exec(ctx, query, args...)
+		return err
+	}}.run(ctx, kind, pgxstore.New(pool))
+}
+
+type pawlJob[T any] struct {
+	Job
+	meter *Meter
+	exec  func(ctx context.Context, tx T, query string, args ...any) error
+}
+
+type eventMessage = pawl.Message[orders.Event]
+
+func (j pawlJob[T]) run(ctx context.Context, kind pawlKind, store *pawl.Store[T]) error {
+	consumer, err := pawl.New(store, pawl.Config{Brokers: []string{j.Broker}, Group: j.Group})
+	if err != nil {
+		return err
+	}
+	var options pawl.Options[orders.Event]
+	if j.Workload == Full {
+		options.InboxKey = func(m eventMessage) string { return m.Value.EventID }
+	}
+	switch {
+	case j.Workload == Empty && kind == pawlQueued:
+		pawl.Apply(consumer, j.Topic, func(_ context.Context, _ *pawl.Tx[T], m pawl.Message[[]byte]) error {
+			j.meter.Tally(m.Offset)
+			return nil
+		})
+	case j.Workload == Empty:
+		pawl.Call(consumer, j.Topic, func(_ context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error {
+			j.meter.Tally(m.Offset)
+			return nil
+		})
+	case j.Workload == Slow:
+		call := supplierCall(j.Job, j.meter)
+		pawl.Call(consumer, j.Topic, func(ctx context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error {
+			return call(ctx, m.Value)
+		}, pawl.Options[[]byte]{Workers: j.Workers})
+	case kind == pawlBatch:
+		pawl.ApplyBatch(consumer, j.Topic, j.batch, options)
+	case kind == pawlNative:
+		pawl.Apply(consumer, j.Topic, j.native, options)
+	case kind == pawlContinuation:
+		pawl.Apply(consumer, j.Topic, j.decide, options)
+	default:
+		pawl.Apply(consumer, j.Topic, j.queued, options)
+	}
+	return consumer.Run(ctx)
+}
+
+// finish does what follows an event's update.
+func (j pawlJob[T]) finish(tx *pawl.Tx[T], m eventMessage) error {
+	if event := m.Value; event.SentMicros != 0 {
+		tx.AfterCommit(func(context.Context) error {
+			j.meter.Committed(event)
+			return nil
+		})
+	}
+	if !j.Workload.Publishes() {
+		return nil
+	}
+	return tx.Publish(j.Output, m.Key, m.Raw)
+}
+
+func (j pawlJob[T]) queued(_ context.Context, tx *pawl.Tx[T], m eventMessage) error {
+	j.meter.Begin()
+	tx.Queue(j.Dialect().Update(), m.Value.UpdateArgs()...)
+	return j.finish(tx, m)
+}
+
+func (j pawlJob[T]) decide(ctx context.Context, tx *pawl.Tx[T], m eventMessage) error {
+	j.meter.Begin()
+	var version int64
+	tx.Queue(j.Dialect().Lock(), m.Value.OrderID).Scan(&version).Then(func(int64) error {
+		if m.Value.Version <= version {
+			return nil
+		}
+		return j.queued(ctx, tx, m)
+	})
+	return nil
+}
+
+func (j pawlJob[T]) native(ctx context.Context, tx *pawl.Tx[T], m eventMessage) error {
+	j.meter.Begin()
+	native, err := tx.Native()
+	if err != nil {
+		return err
+	}
+	if err := j.exec(ctx, native, j.Dialect().Update(), m.Value.UpdateArgs()...); err != nil {
+		return err
+	}
+	return j.finish(tx, m)
+}
+
+func (j pawlJob[T]) batch(_ context.Context, tx *pawl.Tx[T], messages []eventMessage) error {
+	j.meter.Begin()
+	events := make([]orders.Event, len(messages))
+	for i, m := range messages {
+		events[i] = m.Value
+		if err := j.finish(tx, m); err != nil {
+			return pawl.FailedAt(i, err)
+		}
+	}
+	update := j.Dialect().UpdateAll(events)
+	tx.Queue(update.SQL, update.Args...)
+	return nil
+}
