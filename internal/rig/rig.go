@@ -4,6 +4,8 @@ package rig
 import (
 	"context"
 	"database/sql"
+	"flag"
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -104,4 +106,22 @@ func Start(t testing.TB, run func(context.Context) error) (stop func()) {
 	}
 	t.Cleanup(stop)
 	return stop
+}
+
+// Main is a TestMain for tests that mostly wait: it runs eight of them at once,
+// however few cores there are, unless -parallel says otherwise.
+func Main(m *testing.M) {
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+// Scale returns quick, or full if PAWL_TEST_FULL is set. It is for tests whose
+// full size takes minutes.
+func Scale[T any](quick, full T) T {
+	if os.Getenv("PAWL_TEST_FULL") != "" {
+		return full
+	}
+	return quick
 }
