@@ -31,7 +31,7 @@ type tally struct{ orders, delivered, events, cents, applied, deadLetters int64 
 
 // demonstrate produces orders on an in-process broker, consumes them into
 // SQLite with a restart halfway, and compares the table with the input.
-func demonstrate(ctx context.Context, out io.Writer) error {
+func demonstrate(ctx context.Context, out io.Writer, admin string) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	dir, err := os.MkdirTemp("", "pawl-orders-")
@@ -72,7 +72,7 @@ func demonstrate(ctx context.Context, out io.Writer) error {
 		running, stop := context.WithCancel(ctx)
 		defer stop()
 		stopped := make(chan error, 1)
-		go func() { stopped <- run(running, url, config) }()
+		go func() { stopped <- run(running, url, admin, config) }()
 		for tick := time.Tick(10 * time.Millisecond); ; {
 			select {
 			case runErr := <-stopped:

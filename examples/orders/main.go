@@ -32,6 +32,7 @@ func main() {
 	brokers := flag.String("brokers", "", "Kafka brokers, as `HOST:PORT`[,HOST:PORT...]")
 	url := flag.String("db", "", "database `URL`: postgres://..., mysql://... or sqlite:FILE")
 	group := flag.String("group", "orders", "consumer group")
+	admin := flag.String("admin", "", "serve the status page, /metrics, /healthz and /readyz at `HOST:PORT`")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -42,11 +43,11 @@ func main() {
 	case flag.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	case *brokers == "" && *url == "":
-		err = demonstrate(ctx, os.Stdout)
+		err = demonstrate(ctx, os.Stdout, *admin)
 	case *brokers == "" || *url == "":
 		err = errors.New("give both -brokers and -db, or neither for the demonstration")
 	default:
-		err = run(ctx, *url, pawl.Config{Brokers: strings.Split(*brokers, ","), Group: *group})
+		err = run(ctx, *url, *admin, pawl.Config{Brokers: strings.Split(*brokers, ","), Group: *group})
 	}
 	if err != nil && (ctx.Err() == nil || !errors.Is(err, context.Canceled)) {
 		fmt.Fprintln(os.Stderr, "orders:", err)
@@ -55,7 +56,7 @@ func main() {
 }
 
 // run opens the database that the URL names, and consumes into it.
-func run(ctx context.Context, url string, config pawl.Config) error {
+func run(ctx context.Context, url, admin string, config pawl.Config) error {
 	switch scheme, _, _ := strings.Cut(url, ":"); scheme {
 	case "postgres", "postgresql":
 		pool, err := pgxpool.New(ctx, url)
@@ -65,31 +66,40 @@ func run(ctx context.Context, url string, config pawl.Config) error {
 		defer pool.Close()
 		db := stdlib.OpenDBFromPool(pool)
 		defer db.Close()
-		return prepareAndConsume(ctx, db, pgxstore.New(pool), createOrders, upsertOrder, config)
+		return prepareAndConsume(ctx, db, pgxstore.New(pool), createOrders, upsertOrder, admin, config)
 	case "mysql":
 		db, err := mysqlstore.Open(url)
 		if err != nil {
 			return err
 		}
 		defer db.Close()
-		return prepareAndConsume(ctx, db, mysqlstore.New(db), createOrdersMySQL, upsertOrderMySQL, config)
+		return prepareAndConsume(ctx, db, mysqlstore.New(db), createOrdersMySQL, upsertOrderMySQL, admin, config)
 	case "sqlite":
 		db, err := sqlitestore.Open(url)
 		if err != nil {
 			return err
 		}
 		defer db.Close()
-		return prepareAndConsume(ctx, db, sqlitestore.New(db), createOrders, upsertOrder, config)
+		return prepareAndConsume(ctx, db, sqlitestore.New(db), createOrders, upsertOrder, admin, config)
 	}
 	return errors.New("-db must start with postgres://, mysql:// or sqlite:FILE")
 }
 
-func prepareAndConsume[T any](ctx context.Context, db *sql.DB, store *pawl.Store[T], create, upsert string, config pawl.Config) error {
+func prepareAndConsume[T any](ctx context.Context, db *sql.DB, store *pawl.Store[T], create, upsert, admin string, config pawl.Config) error {
+	consumer, err := newConsumer(store, upsert, config)
+	if err != nil {
+		return err
+	}
+	stopAdmin, err := serveAdmin(ctx, admin, consumer)
+	if err != nil {
+		return err
+	}
+	defer stopAdmin()
 	if err := createTable(ctx, db, create); err != nil {
 		return fmt.Errorf("creating the orders table: %w", err)
 	}
 	go createAppliedTopic(ctx, config.Brokers)
-	return consume(ctx, store, upsert, config)
+	return consumer.Run(ctx)
 }
 
 // createTable issues no DDL if the table is there, so that an account which may

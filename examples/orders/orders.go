@@ -21,12 +21,12 @@ type Event struct {
 	EventID     string `json:"event_id,omitempty"`
 }
 
-// consume applies each event to its order exactly once, and passes it on.
+// newConsumer applies each event to its order exactly once, and passes it on.
 // upsert is the statement for the store's database, from schema.go.
-func consume[T any](ctx context.Context, store *pawl.Store[T], upsert string, config pawl.Config) error {
+func newConsumer[T any](store *pawl.Store[T], upsert string, config pawl.Config) (*pawl.Consumer[T], error) {
 	consumer, err := pawl.New(store, config)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	pawl.Apply(consumer, eventTopic, func(_ context.Context, tx *pawl.Tx[T], m pawl.Message[Event]) error {
 		event := m.Value
@@ -41,5 +41,5 @@ func consume[T any](ctx context.Context, store *pawl.Store[T], upsert string, co
 	}, pawl.Options[Event]{
 		InboxKey: func(m pawl.Message[Event]) string { return m.Value.EventID },
 	})
-	return consumer.Run(ctx)
+	return consumer, nil
 }

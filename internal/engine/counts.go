@@ -1,36 +1,30 @@
 package engine
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/pawl/pawl/status"
+)
 
 type counts struct {
 	handled, duplicates, failures, deadLetters atomic.Int64
 	fenced, lost, truncated, recreated         atomic.Int64
 	hookFailures, hooksDropped, stuck          atomic.Int64
-}
 
-// Counts is the public pawl.Counts, which converts to it.
-type Counts struct {
-	Handled      int64
-	Duplicates   int64
-	Failures     int64
-	DeadLetters  int64
-	Fenced       int64
-	Lost         int64
-	Truncated    int64
-	Recreated    int64
-	HookFailures int64
-	HooksDropped int64
-	Stuck        int64
+	// watched is guarded by the topic's lock.
+	watched watched
 }
 
 // Counts returns a topic's counts, which are zero for an unknown topic.
-func (e *Engine) Counts(name string) Counts {
-	t := e.topic(name)
-	if t == nil {
-		return Counts{}
+func (e *Engine) Counts(name string) status.Counts {
+	if t := e.topic(name); t != nil {
+		return t.counts.load()
 	}
-	c := &t.counts
-	return Counts{
+	return status.Counts{}
+}
+
+func (c *counts) load() status.Counts {
+	return status.Counts{
 		Handled: c.handled.Load(), Duplicates: c.duplicates.Load(), Failures: c.failures.Load(), DeadLetters: c.deadLetters.Load(),
 		Fenced: c.fenced.Load(), Lost: c.lost.Load(), Truncated: c.truncated.Load(), Recreated: c.recreated.Load(),
 		HookFailures: c.hookFailures.Load(), HooksDropped: c.hooksDropped.Load(), Stuck: c.stuck.Load(),
