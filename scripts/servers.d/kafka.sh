@@ -107,6 +107,9 @@ kafka_cluster_config() {
 		offsets.topic.replication.factor=3
 		transaction.state.log.replication.factor=3
 		transaction.state.log.min.isr=2
+		# A killed broker may register again only when its session has expired.
+		broker.session.timeout.ms=6000
+		broker.heartbeat.interval.ms=1000
 	EOF
 }
 
@@ -129,8 +132,10 @@ kafka_certificates() {
 
 kafka_launch() {
 	local name=$1 dir=$state/$1 heap=512m kind=cluster
+	# The cluster is there to be restarted, so its brokers would never repay the optimizing compiler.
+	local tuning=(-XX:+UseSerialGC -XX:TieredStopAtLevel=1)
 	if [[ $name == kafka ]]; then
-		heap=1g kind=single
+		heap=1g kind=single tuning=(-XX:+UseG1GC -XX:MaxGCPauseMillis=20)
 		kafka_certificates
 	fi
 	{ kafka_common_config "$name" && "kafka_${kind}_config" "$name"; } >"$dir/server.properties"
@@ -138,7 +143,7 @@ kafka_launch() {
 		kafka_tool kafka.tools.StorageTool format --cluster-id cGF3bC10ZXN0LWthZmthIQ \
 			--config "$dir/server.properties" >"$dir/log" 2>&1 || give_up "$name" "could not format its storage"
 	fi
-	launch "$name" java -Xms256m "-Xmx$heap" -XX:+UseG1GC -XX:MaxGCPauseMillis=20 \
+	launch "$name" java -Xms256m "-Xmx$heap" "${tuning[@]}" \
 		-Djava.net.preferIPv4Stack=true "-Dlog4j2.configurationFile=$lib/log4j2.properties" \
 		-cp "$kafka_home/*" kafka.Kafka "$dir/server.properties"
 }
