@@ -48,6 +48,9 @@ type Job struct {
 	Supplier string `json:"supplier"`
 	// Workers is one of [Contestant.Workers], or 0 if there are none.
 	Workers int `json:"workers"`
+	// Update, if set, replaces the dialect's for the per-record Go peers. It takes
+	// the same arguments.
+	Update string `json:"update,omitempty"`
 }
 
 // Dialect returns the dialect of the job's database.

@@ -44,6 +44,9 @@ type Meter struct {
 	latencies []int64
 }
 
+// SilentMeter is for running a contestant without the harness.
+func SilentMeter() *Meter { return &Meter{out: io.Discard} }
+
 // Begin is called first in every handler. The first call starts the clock,
 // which leaves start-up and joining the group out for everyone alike.
 func (m *Meter) Begin() {

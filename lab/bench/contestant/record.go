@@ -1,6 +1,7 @@
 package contestant
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -53,7 +54,7 @@ func (p perRecord) handle(value []byte) (publish bool, err error) {
 	if admitted, err := p.admit(tx, event); err != nil || !admitted {
 		return false, errors.Join(err, tx.Rollback())
 	}
-	if _, err := tx.Exec(p.job.Dialect().Update(), event.UpdateArgs()...); err != nil {
+	if _, err := tx.Exec(cmp.Or(p.job.Update, p.job.Dialect().Update()), event.UpdateArgs()...); err != nil {
 		return false, errors.Join(err, tx.Rollback())
 	}
 	if err := tx.Commit(); err != nil {
