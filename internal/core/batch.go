@@ -28,7 +28,7 @@ const (
 // Outcome and Failure, and may read every exported field without a lock.
 type Batch[P any] struct {
 	Parts []Part[P]
-	// Items are in offset order within a key.
+	// Items are in the order of their parts, and in offset order within a key.
 	Items []Item[P]
 	// Wary says that recent batches were rolled back, so it is worth paying
 	// to learn which statement fails.
@@ -92,12 +92,14 @@ func (i *Item[P]) IsDone() bool { return i.Outcome == Succeeded || i.Outcome == 
 // Progress returns what to store for each part, given the outcomes so far.
 func (b *Batch[P]) Progress() []progress.Progress {
 	all := make([]progress.Progress, len(b.Parts))
+	var spans []progress.Range
+	j := 0
 	for i, part := range b.Parts {
-		var spans []progress.Range
+		spans = spans[:0]
 		epoch, highest := progress.NoEpoch, int64(-1)
-		for j := range b.Items {
+		for ; j < len(b.Items) && b.Items[j].Record.owner == part.Partition; j++ {
 			r := b.Items[j].Record
-			if r.owner != part.Partition || !b.Items[j].IsDone() {
+			if !b.Items[j].IsDone() {
 				continue
 			}
 			if last := len(spans) - 1; last >= 0 && spans[last].To == r.span.From {
@@ -144,7 +146,8 @@ func (t *Topic[P]) BatchEnded(now time.Time, b *Batch[P], result Result) {
 	t.advance(now, b, result)
 
 	var failures []failed[P]
-	var succeeded bool
+	var succeeded period
+	end := t.breaker.tick()
 	for i := range b.Items {
 		item := &b.Items[i]
 		r := item.Record
@@ -156,7 +159,12 @@ func (t *Topic[P]) BatchEnded(now time.Time, b *Batch[P], result Result) {
 			r.state, t.active[r.position()] = Stuck, r
 		case r.owner.dropped:
 		case result.Committed && item.IsDone():
-			succeeded = succeeded || item.Outcome == Succeeded && item.Step != DeadLetter
+			if item.Step == Handle {
+				r.ended = end
+			}
+			if item.Outcome == Succeeded && item.Step != DeadLetter {
+				succeeded = succeeded.latest(r.period)
+			}
 			t.makeDone(r)
 		case item.Outcome == Failed && item.Step == DeadLetter:
 			t.wait(r, now.Add(refusedWait))
@@ -203,7 +211,9 @@ func (t *Topic[P]) adapt(now time.Time, b *Batch[P], result Result) {
 		pace.soloUntil = now.Add(soloTime)
 	}
 	if !result.Committed {
-		if len(result.Fenced) == 0 {
+		// The end of a tenure cancels its batch, which says nothing of the store.
+		cancelled := slices.ContainsFunc(b.Parts, func(part Part[P]) bool { return part.Partition.dropped })
+		if len(result.Fenced) == 0 && !cancelled {
 			pace.retryAt = now.Add(min(maxOutageWait, firstOutageWait<<min(pace.failures, 8)))
 			pace.failures++
 		}

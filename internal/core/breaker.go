@@ -1,6 +1,9 @@
 package core
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	// ProbeEvery is how often an open breaker lets one record through.
@@ -12,6 +15,11 @@ const (
 	provenDoubt = 2
 )
 
+// period is when an attempt began and ended, in the breaker's moments.
+type period struct{ began, ended uint64 }
+
+func (p period) latest(q period) period { return period{max(p.began, q.began), max(p.ended, q.ended)} }
+
 // breaker pauses a topic whose records all fail.
 type breaker[P any] struct {
 	open     bool
@@ -19,7 +27,12 @@ type breaker[P any] struct {
 	cause    error
 	probeAt  time.Time
 
-	successes   uint64
+	// moment orders events, many of which share one reading of the clock.
+	// opened and recovered are when the breaker last opened, and when a probe
+	// last closed it.
+	moment, opened, recovered uint64
+	// succeeded holds the latest beginning and the latest end of any success.
+	succeeded   period
 	lastSuccess time.Time
 	// run holds the records that have failed since the last success, and
 	// distinct counts those among them that are not known to be bad.
@@ -27,6 +40,11 @@ type breaker[P any] struct {
 	distinct int
 	// pruneAt is the length at which the run sheds its done records.
 	pruneAt int
+}
+
+func (b *breaker[P]) tick() uint64 {
+	b.moment++
+	return b.moment
 }
 
 // Breaker reports whether the breaker is open, since when, and why.
@@ -40,36 +58,56 @@ func (t *Topic[P]) joinRun(r *Record[P]) {
 		return
 	}
 	if len(b.run) >= b.pruneAt {
-		var live []*Record[P]
-		for _, member := range b.run {
-			if member.state != Done && !member.owner.dropped {
-				live = append(live, member)
-			}
-		}
-		b.run, b.pruneAt = live, 2*len(live)+16
+		b.run = slices.DeleteFunc(b.run, func(member *Record[P]) bool { return member.state == Done })
+		b.pruneAt = 2*len(b.run) + 16
 	}
-	r.inRun = true
+	r.inRun, r.counted = true, r.doubt < provenDoubt
 	b.run = append(b.run, r)
-	if r.doubt < provenDoubt {
+	if r.counted {
 		b.distinct++
 	}
 }
 
-func (t *Topic[P]) noteSuccess(now time.Time) {
-	b := &t.breaker
-	b.successes++
-	b.lastSuccess = now
-	for _, r := range b.run {
-		r.inRun, r.spentInRun = false, 0
-		// The success that ends an outage says less about the records that
-		// failed during it than a success beside them does.
-		if b.open {
-			r.doubt++
-		} else {
-			r.doubt += provenDoubt
+// forget takes the undone records of p out of the run, or each would count
+// again when the partition comes back.
+func (b *breaker[P]) forget(p *Partition[P]) {
+	b.run = slices.DeleteFunc(b.run, func(r *Record[P]) bool {
+		if r.owner == p && r.state != Done && r.counted {
+			b.distinct--
 		}
+		return r.owner == p
+	})
+}
+
+func (b *breaker[P]) noteSuccess(now time.Time, succeeded period) {
+	b.succeeded, b.lastSuccess = b.succeeded.latest(succeeded), now
+	if b.open && succeeded.began > b.opened {
+		b.recovered = b.moment
+	}
+	for _, r := range b.run {
+		r.inRun = false
 	}
 	b.run, b.distinct, b.open, b.cause = nil, 0, false, nil
+}
+
+// weigh notes that r has failed, and reports whether others have succeeded
+// since its last failure. A success that began or ended before that attempt did
+// may be from before an outage, and shows nothing.
+func (b *breaker[P]) weigh(r *Record[P]) (othersSucceeded bool) {
+	last := r.lastFailed
+	r.lastFailed = period{r.began, b.moment}
+	if r.failures == 0 || b.succeeded.began < last.began || b.succeeded.ended < last.ended {
+		return false
+	}
+	r.spentInRun = 0
+	// The success that ends an outage says less about the records that failed
+	// during it than a success beside them does.
+	if b.recovered >= last.ended {
+		r.doubt++
+	} else {
+		r.doubt += provenDoubt
+	}
+	return true
 }
 
 func (t *Topic[P]) considerOpening(now time.Time, failures []failed[P]) {
@@ -77,7 +115,7 @@ func (t *Topic[P]) considerOpening(now time.Time, failures []failed[P]) {
 	if t.config.BreakAfter == 0 {
 		return
 	}
-	succeeding := b.successes > 0 && now.Sub(b.lastSuccess) < successWindow
+	succeeding := !b.lastSuccess.IsZero() && now.Sub(b.lastSuccess) < successWindow
 	for _, f := range failures {
 		if !f.record.inRun {
 			continue
@@ -95,7 +133,7 @@ func (t *Topic[P]) openBreaker(now time.Time, cause error) {
 	if b.open {
 		return
 	}
-	b.open, b.openedAt, b.probeAt = true, now, now.Add(ProbeEvery)
+	b.open, b.opened, b.openedAt, b.probeAt = true, b.moment, now, now.Add(ProbeEvery)
 	for _, r := range b.run {
 		r.attempts -= r.spentInRun
 		r.spentInRun = 0
@@ -112,6 +150,7 @@ func (t *Topic[P]) reprieve() {
 			if r.dead && r.inRun && r.failure.Kind != Permanent {
 				r.dead = false
 				t.finished--
+				p.release(r)
 				t.makeReady(r)
 			} else {
 				p.finished = append(p.finished, r)
@@ -121,19 +160,26 @@ func (t *Topic[P]) reprieve() {
 }
 
 // takeProbe returns the ready record that has gone longest without a try, or
-// nil if no probe is due.
+// nil if no probe is due. Among equals it draws lots: bad records come in
+// stretches, and walking one at a probe a second could take hours.
 func (t *Topic[P]) takeProbe(now time.Time) *Record[P] {
 	if now.Before(t.breaker.probeAt) {
 		return nil
 	}
 	var probe *Record[P]
-	var index int
+	var index, equals int
 	for _, p := range t.partitions {
 		if p.draining || p.inBatch && t.config.Workers == 0 {
 			continue
 		}
 		for i, r := range p.ready.records {
-			if (probe == nil || r.tried.Before(probe.tried)) && p.fits(r, t.config.StampBytes) {
+			if probe != nil && r.tried.After(probe.tried) || !p.fits(r, t.config.StampBytes) {
+				continue
+			}
+			if probe == nil || r.tried.Before(probe.tried) {
+				equals = 0
+			}
+			if equals++; t.random.IntN(equals) == 0 {
 				probe, index = r, i
 			}
 		}

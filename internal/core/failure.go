@@ -59,12 +59,14 @@ type Retry struct {
 type history struct {
 	failures      int
 	interruptions int
-	// successesSeen is the topic's count of successes at the last failure.
-	successesSeen uint64
+	// period is the latest attempt, and lastFailed the latest that failed.
+	period
+	lastFailed period
 	// spentInRun is what opening the breaker gives back.
 	spentInRun int
-	inRun      bool
-	// doubt grows each time that others succeed after the record has failed.
+	// counted says that the record is among the distinct ones of the run.
+	inRun, counted bool
+	// doubt grows each time that the record fails again after others succeeded.
 	doubt int
 }
 
@@ -73,17 +75,17 @@ type failed[P any] struct {
 	failure *Failure
 }
 
-// judge decides what becomes of records that failed together. succeeded says
-// that another record succeeded beside them.
-func (t *Topic[P]) judge(now time.Time, failures []failed[P], succeeded bool) {
+// judge decides what becomes of records that failed together. succeeded is
+// zero unless other records succeeded beside them.
+func (t *Topic[P]) judge(now time.Time, failures []failed[P], succeeded period) {
 	// A probe that fails beside a success was still a probe.
 	probing := t.breaker.open
 	for _, f := range failures {
 		f.record.failure = f.failure
 		t.charge(f.record, probing)
 	}
-	if succeeded {
-		t.noteSuccess(now)
+	if succeeded != (period{}) {
+		t.breaker.noteSuccess(now, succeeded)
 	} else if len(failures) > 0 {
 		t.considerOpening(now, failures)
 	}
@@ -93,9 +95,13 @@ func (t *Topic[P]) judge(now time.Time, failures []failed[P], succeeded bool) {
 		kind := f.failure.Kind
 		r.called = r.called && (kind == Contended || kind == Interrupted || kind == Unavailable)
 		if t.isSpent(r, probing || t.breaker.open) {
-			r.dead = true
+			r.called, r.dead = false, true
 			t.makeFinished(r)
 			continue
+		}
+		if !r.called {
+			// Records that wait must not keep others out of the stamp.
+			r.owner.release(r)
 		}
 		t.wait(r, now.Add(t.delay(r)))
 	}
@@ -111,9 +117,8 @@ func (t *Topic[P]) wait(r *Record[P], due time.Time) {
 }
 
 func (t *Topic[P]) charge(r *Record[P], probing bool) {
-	othersSucceeded := r.failures > 0 && t.breaker.successes > r.successesSeen
+	othersSucceeded := t.breaker.weigh(r)
 	r.failures++
-	r.successesSeen = t.breaker.successes
 
 	var spends bool
 	switch r.failure.Kind {

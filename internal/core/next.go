@@ -57,6 +57,24 @@ func (t *Topic[P]) Next(now time.Time) Actions[P] {
 		t.startBatches(now, &actions)
 		t.wakeForAdmission(now, &actions)
 	}
+	t.reviewBuffers(&actions)
+	actions.Dropped, t.dropped = t.dropped, nil
+	return actions
+}
+
+// reviewBuffers says what to fetch.
+func (t *Topic[P]) reviewBuffers(actions *Actions[P]) {
+	share, ready := t.config.BufferBytes/max(1, len(t.partitions)), 0
+	for _, p := range t.partitions {
+		if p.draining {
+			continue
+		}
+		ready += p.ready.Len()
+		if p.isFull(share) != p.full {
+			p.full = !p.full
+			actions.Fetching = append(actions.Fetching, p)
+		}
+	}
 
 	// Fetching only when the ready records run low keeps a healthy backlog in
 	// Kafka, where it costs nothing. The byte limit is a backstop for what
@@ -64,25 +82,17 @@ func (t *Topic[P]) Next(now time.Time) Actions[P] {
 	// With a stamp, ready records may be waiting for room in it, and say nothing
 	// about whether the other partitions have work.
 	enough := 2*t.config.Workers + 2*t.config.BatchRecords*t.config.Transactions
-	actions.Hungry = (t.ready < enough || t.config.StampBytes > 0) && t.bytes < 2*t.config.BufferBytes
-	actions.Dropped, t.dropped = t.dropped, nil
-	return actions
+	actions.Hungry = (ready < enough || t.config.StampBytes > 0) && t.bytes < 2*t.config.BufferBytes
 }
 
-// review looks after each partition's buffer and its way out.
+// review looks after each partition's idle progress and its way out.
 func (t *Topic[P]) review(now time.Time, actions *Actions[P]) {
-	share := t.config.BufferBytes / max(1, len(t.partitions))
 	for i := len(t.partitions) - 1; i >= 0; i-- {
 		p := t.partitions[i]
 		p.passTrailingGap()
 		if p.draining {
 			t.drain(now, p, actions)
 			continue
-		}
-		// The two thresholds keep a partition from flapping.
-		if p.full && p.bytes <= share/2 || !p.full && p.bytes > share {
-			p.full = !p.full
-			actions.Fetching = append(actions.Fetching, p)
 		}
 		if t.config.TouchEvery > 0 && !p.inBatch && !t.touchDue(now, p) {
 			actions.wakeAt(p.touched.Add(t.config.TouchEvery))
@@ -120,7 +130,7 @@ func (t *Topic[P]) allowance(now time.Time, wanted int) int {
 }
 
 func (t *Topic[P]) start(now time.Time, r *Record[P]) {
-	r.state, r.tried = Running, now
+	r.state, r.tried, r.began = Running, now, t.breaker.moment
 	if t.limit != nil {
 		t.limit.AllowN(now, 1)
 	}
@@ -142,11 +152,6 @@ func (t *Topic[P]) wakeForAdmission(now time.Time, actions *Actions[P]) {
 	}
 }
 
-func (t *Topic[P]) nextPartition() *Partition[P] {
-	t.cursor = (t.cursor + 1) % len(t.partitions)
-	return t.partitions[t.cursor]
-}
-
 func (t *Topic[P]) startCalls(now time.Time, actions *Actions[P]) {
 	// Calls that cannot be committed would only be repeated after a crash.
 	if t.ready == 0 || t.pace.failures > 0 || t.finished > t.config.Workers+t.config.BatchRecords {
@@ -154,6 +159,7 @@ func (t *Topic[P]) startCalls(now time.Time, actions *Actions[P]) {
 	}
 	room := t.allowance(now, t.config.Workers-t.calls)
 	call := func(r *Record[P]) {
+		t.breaker.tick()
 		t.start(now, r)
 		r.owner.reserve(r, t.config.StampBytes)
 		t.active[r.position()] = r
@@ -170,7 +176,8 @@ func (t *Topic[P]) startCalls(now time.Time, actions *Actions[P]) {
 		return
 	}
 	for idle := 0; len(actions.Calls) < room && idle < len(t.partitions); idle++ {
-		p := t.nextPartition()
+		t.callCursor = (t.callCursor + 1) % len(t.partitions)
+		p := t.partitions[t.callCursor]
 		if r := p.ready.first(); r != nil && !p.draining && p.fits(r, t.config.StampBytes) {
 			call(t.takeReady(p, 0))
 			idle = -1
@@ -183,19 +190,21 @@ func (t *Topic[P]) Returned(now time.Time, r *Record[P], failure *Failure) {
 	t.deactivate(r)
 	t.calls--
 	r.owner.calls--
+	end := t.breaker.tick()
 	switch {
 	case r.owner.dropped:
 	case failure == nil:
-		r.called = true
+		r.called, r.ended = true, end
 		t.makeFinished(r)
 	default:
-		t.judge(now, []failed[P]{{r, failure}}, false)
+		t.judge(now, []failed[P]{{r, failure}}, period{})
 	}
 }
 
 // Unstuck reports that the handler of an Abandoned item has returned at last.
 func (t *Topic[P]) Unstuck(now time.Time, r *Record[P], failure *Failure) {
 	t.deactivate(r)
+	t.breaker.tick()
 	switch {
 	case r.owner.dropped:
 	case r.previous != nil:
@@ -203,6 +212,6 @@ func (t *Topic[P]) Unstuck(now time.Time, r *Record[P], failure *Failure) {
 	case r.dead:
 		t.makeFinished(r)
 	default:
-		t.judge(now, []failed[P]{{r, failure}}, false)
+		t.judge(now, []failed[P]{{r, failure}}, period{})
 	}
 }

@@ -111,3 +111,16 @@ func (p *Partition[P]) reserve(r *Record[P], limit int) {
 	r.reserved += growth
 	p.reserved += growth
 }
+
+func (p *Partition[P]) release(r *Record[P]) {
+	p.reserved -= r.reserved
+	r.reserved = 0
+}
+
+// isFull has two thresholds, which keep a partition from flapping. The lower
+// one is waived when nothing is left to do but what slow keys hold, since that
+// may never shrink.
+func (p *Partition[P]) isFull(share int) bool {
+	hasWork := p.ready.Len() > 0 || len(p.finished) > 0 || p.inBatch
+	return p.bytes > share || p.full && hasWork && p.bytes > share/2
+}

@@ -27,6 +27,7 @@ func (t *Topic[P]) plan(now time.Time) *Batch[P] {
 	if t.config.Workers == 0 {
 		f.starts = t.allowance(now, f.room)
 	}
+	t.breaker.tick()
 	if t.breaker.open && f.starts > 0 {
 		f.starts = 0
 		if probe := t.takeProbe(now); probe != nil {
@@ -34,11 +35,13 @@ func (t *Topic[P]) plan(now time.Time) *Batch[P] {
 			f.join(probe.owner)
 		}
 	}
-	for range t.partitions {
+	first := t.batchCursor + 1
+	for i := range t.partitions {
 		if f.isFull() || len(f.batch.Parts) == maxBatchPartitions {
 			break
 		}
-		p := t.nextPartition()
+		at := (first + i) % len(t.partitions)
+		p := t.partitions[at]
 		if p.inBatch {
 			continue
 		}
@@ -47,8 +50,14 @@ func (t *Topic[P]) plan(now time.Time) *Batch[P] {
 		if !p.draining {
 			f.takeReady(p)
 		}
-		if len(f.batch.Items) > before || p.unwritten() || t.touchDue(now, p) {
+		// Only a commit shows that an outage is over, and the work that met it
+		// may have left with its partition.
+		tryStore := t.Outage() && len(f.batch.Parts) == 0 && !p.draining
+		if len(f.batch.Items) > before || p.unwritten() || t.touchDue(now, p) || tryStore {
 			f.join(p)
+		}
+		if len(f.batch.Items) > before {
+			t.batchCursor = at
 		}
 	}
 	if len(f.batch.Parts) == 0 {
@@ -109,13 +118,12 @@ func (f *filler[P]) takeFinished(p *Partition[P]) {
 // the earlier records of its key.
 func (f *filler[P]) takeReady(p *Partition[P]) {
 	followers := byOffset[P]()
-	var index map[*Record[P]]int
 	for f.starts > 0 && !f.isFull() {
 		r, follower := p.ready.first(), followers.first()
 		follows := -1
 		switch {
 		case follower != nil && (r == nil || follower.Offset < r.Offset):
-			r, follows = followers.take(0), index[follower]
+			r, follows = followers.take(0), follower.follows
 		case r != nil:
 			f.topic.takeReady(p, 0)
 		default:
@@ -123,10 +131,7 @@ func (f *filler[P]) takeReady(p *Partition[P]) {
 		}
 		// A record that has failed is likely to fail again, so its key stays out.
 		if r.next != nil && r.failure == nil && f.topic.active[r.next.position()] == nil && p.skips[r.next.Offset] == nil {
-			if index == nil {
-				index = map[*Record[P]]int{}
-			}
-			index[r.next] = len(f.batch.Items)
+			r.next.follows = len(f.batch.Items)
 			followers.add(r.next)
 		}
 		f.handle(r, follows)

@@ -50,6 +50,8 @@ type Record[P any] struct {
 	// previous and next link the undone records of one key.
 	previous, next *Record[P]
 	state          State
+	// follows is the index of previous in the batch that is being filled.
+	follows int
 
 	failure *Failure
 	// called says that the record's call has succeeded; dead, that its dead

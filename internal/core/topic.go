@@ -45,9 +45,9 @@ type Topic[P any] struct {
 	limit  *rate.Limiter
 
 	partitions []*Partition[P]
-	// cursor rotates over the partitions, so that each gets its turn.
-	cursor  int
-	waiting queue[P]
+	// The cursors rotate over the partitions, so that each gets its turn.
+	callCursor, batchCursor int
+	waiting                 queue[P]
 	// active holds the calls, the stuck records, and the running records of
 	// dropped partitions, so that no second copy starts beside one.
 	active map[position]*Record[P]
@@ -176,7 +176,7 @@ func (t *Topic[P]) makeDone(r *Record[P]) {
 	delete(p.skips, r.Offset)
 	p.pending--
 	p.bytes -= r.Size
-	p.reserved -= r.reserved
+	p.release(r)
 	t.bytes -= r.Size
 	if next := p.unlink(r); next != nil && next.state == Queued {
 		t.makeReady(next)
@@ -215,6 +215,7 @@ func (t *Topic[P]) drop(p *Partition[P], fenced bool) {
 	p.dropped = true
 	t.partitions = slices.DeleteFunc(t.partitions, func(q *Partition[P]) bool { return q == p })
 	t.waiting.removeIf(func(r *Record[P]) bool { return r.owner == p })
+	t.breaker.forget(p)
 	for at, twin := range t.twins {
 		if twin.owner == p {
 			delete(t.twins, at)
@@ -246,7 +247,8 @@ func (t *Topic[P]) drop(p *Partition[P], fenced bool) {
 func (t *Topic[P]) SetPaused(paused bool) { t.paused = paused }
 
 // Skip dead-letters the record at offset for the given cause instead of trying
-// it again. If its handler is running, that attempt may still succeed.
+// it again. If its handler is running, that attempt may still succeed. It takes
+// no room in a stamp, so it is only for a topic with a store.
 func (t *Topic[P]) Skip(p *Partition[P], offset int64, cause error) {
 	if p.dropped || p.skips[offset] != nil {
 		return

@@ -53,7 +53,8 @@ func (t Takeover) Decide() (Start, error) {
 	var start Start
 	row, commit := t.Row, t.Commit
 	if commit != nil && commit.Stamped && t.isOtherTopic(commit.TopicID) {
-		start.Recreated, commit = true, nil
+		// A row of the new topic shows that this was dealt with before.
+		start.Recreated, commit = row == nil, nil
 	}
 	if row != nil && t.isOtherTopic(row.TopicID) {
 		if commit != nil && !commit.Stamped {

@@ -1,0 +1,203 @@
+package core_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl/internal/core"
+)
+
+var withBreaker = core.Config{BreakAfter: 10}
+
+func TestARunOfFailuresOpensTheBreakerAndCostsNothing(t *testing.T) {
+	for _, kind := range []core.Kind{core.Ordinary, core.Unavailable, core.Unreachable} {
+		inBothModes(t, withBreaker, func(s *script) {
+			records := s.arrive(s.p, keys("k", 10)...)
+			s.run(time.Hour, failAll(kind))
+			s.wantBreaker(true)
+			_, _, cause := s.Breaker()
+			s.want(errors.Is(cause, errHandler), "the cause is %v", cause)
+			for _, r := range records {
+				s.want(r.Attempts() == 0, "offset %d has spent %d attempts", r.Offset, r.Attempts())
+			}
+			s.want(len(s.tried) == 10+3600, "%d tries, want one probe a second", len(s.tried))
+			s.run(2*time.Second, succeed)
+			s.wantBreaker(false)
+			s.wantCounts(10, 0)
+		})
+	}
+}
+
+func TestANewFormatPausesTheTopic(t *testing.T) {
+	inBothModes(t, withBreaker, func(s *script) {
+		s.arrive(s.p, keys("k", 100)...)
+		s.run(time.Hour, failAll(core.Malformed))
+		s.wantBreaker(true)
+		s.want(len(s.dead) < 10, "%d records were dead-lettered", len(s.dead))
+	})
+}
+
+func TestOpeningTakesBackDeadLettersThatAreNotWrittenYet(t *testing.T) {
+	s := newScript(t, core.Config{Workers: 10, BreakAfter: 10})
+	for _, r := range s.arrive(s.p, keys("k", 10)...) {
+		s.returns(r, fail(core.Malformed))
+	}
+	s.run(time.Minute, succeed)
+	s.wantOffsets("dead", s.dead, 0)
+}
+
+func TestOneUnavailableRecordOpensTheBreakerOfAQuietTopic(t *testing.T) {
+	for _, kind := range []core.Kind{core.Unavailable, core.Unreachable} {
+		inBothModes(t, withBreaker, func(s *script) {
+			for range 6 {
+				s.arrive(s.p, "a")
+				s.run(10*time.Second, failAll(kind))
+				s.wantBreaker(true)
+			}
+			s.run(2*time.Second, succeed)
+			s.wantOffsets("saved", s.saved, 0, 1, 2, 3, 4, 5)
+		})
+	}
+}
+
+func TestAmongSuccessesUnreachableSpendsAttemptsAndUnavailableDoesNot(t *testing.T) {
+	for kind, dead := range map[core.Kind]int{core.Unreachable: 1, core.Unavailable: 0} {
+		inBothModes(t, withBreaker, func(s *script) {
+			s.arrive(s.p, "good", "bad")
+			for range 100 {
+				s.run(100*time.Millisecond, failKey("bad", kind))
+				s.wantBreaker(false)
+				s.arrive(s.p, "good")
+			}
+			s.wantCounts(100, dead)
+		})
+	}
+}
+
+func TestPermanentFailuresNeverOpenTheBreaker(t *testing.T) {
+	inBothModes(t, withBreaker, func(s *script) {
+		s.arrive(s.p, keys("k", 50)...)
+		s.run(0, failAll(core.Permanent))
+		s.wantBreaker(false)
+		s.wantCounts(0, 50)
+	})
+}
+
+func TestPoisonAmongGoodRecordsIsDeadLetteredWithTheBreakerClosed(t *testing.T) {
+	inBothModes(t, withBreaker, func(s *script) {
+		var mixed []string
+		for _, key := range keys("bad", 30) {
+			mixed = append(mixed, key, "")
+		}
+		s.arrive(s.p, mixed...)
+		s.run(time.Minute, func(r *record) *core.Failure {
+			s.wantBreaker(false)
+			return failKey("bad", core.Ordinary)(r)
+		})
+		s.wantCounts(30, 30)
+	})
+}
+
+func TestProbesRotateThroughTheWaitingRecords(t *testing.T) {
+	inBothModes(t, withBreaker, func(s *script) {
+		records := s.arrive(s.p, keys("k", 12)...)
+		s.run(0, failAll(core.Ordinary))
+		s.tried = nil
+		s.run(12*time.Second, failAll(core.Ordinary))
+		for _, r := range records {
+			s.want(slices.Contains(s.tried, r), "offset %d was not probed", r.Offset)
+		}
+	})
+}
+
+func TestBadRecordsCannotHoldTheBreakerOpenAgainstGoodOnes(t *testing.T) {
+	inBothModes(t, withBreaker, func(s *script) {
+		s.arrive(s.p, keys("bad", 20)...)
+		for range 3 {
+			s.run(time.Minute, failKey("bad", core.Ordinary))
+			s.arrive(s.p, "good")
+		}
+		s.run(time.Second, succeed)
+		s.wantBreaker(false)
+		s.wantCounts(3, 20)
+	})
+}
+
+func TestAStretchOfBadRecordsDoesNotUseUpTheProbes(t *testing.T) {
+	inBothModes(t, withBreaker, func(s *script) {
+		s.arrive(s.p, keys("bad", 1000)...)
+		s.run(0, failKey("bad", core.Ordinary))
+		s.wantBreaker(true)
+		s.arrive(s.assign(1), keys("good", 1000)...)
+		s.run(20*time.Second, failKey("bad", core.Ordinary))
+		s.want(len(s.saved) > 0, "no probe reached the other partition")
+	})
+}
+
+func TestASuccessFromBeforeAnOutageCondemnsNobody(t *testing.T) {
+	for name, outageBegins := range map[string]func(*script){
+		"a slow call began before it": func(s *script) {
+			records := s.arrive(s.p, keys("k", 13)...)
+			for _, r := range records[1:9] {
+				s.returns(r, fail(core.Ordinary))
+			}
+			s.returns(records[0], nil)
+		},
+		"a call ended before it and commits late": func(s *script) {
+			records := s.arrive(s.p, keys("k", 13)...)
+			s.returns(records[12], nil)
+			for _, r := range records[:8] {
+				s.returns(r, fail(core.Ordinary))
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScript(t, core.Config{Workers: 64, BreakAfter: 10})
+			outageBegins(s)
+			s.run(time.Minute, failAll(core.Ordinary))
+			s.wantBreaker(true)
+			s.run(2*time.Second, succeed)
+			s.wantCounts(13, 0)
+		})
+	}
+}
+
+func TestOneBadRecordThatComesBackIsNoRun(t *testing.T) {
+	inBothModes(t, withBreaker, func(s *script) {
+		for range 20 {
+			s.arrive(s.p, "bad")
+			s.run(0, failAll(core.Ordinary))
+			s.wantBreaker(false)
+			s.Lose(s.p)
+			s.p = s.assign(0)
+		}
+	})
+}
+
+func TestARecordThatIsTakenBackIsSavedOnlyAfterItsNewCallSucceeds(t *testing.T) {
+	s := newScript(t, core.Config{Workers: 4, BreakAfter: 10, Retry: core.Retry{Attempts: 1}})
+	records := s.arrive(s.p, "a", "b")
+	s.returns(records[0], nil)
+	for i := range 4 {
+		b := s.batches[0]
+		b.Items[0].Outcome, b.Items[0].Failure, s.batches = core.Failed, fail(core.Interrupted), nil
+		s.BatchEnded(s.now, b, committed)
+		if i < 3 {
+			s.next()
+			s.wake()
+		}
+	}
+	s.returns(records[1], fail(core.Unavailable))
+	s.run(time.Minute, failAll(core.Unavailable))
+	s.wantCounts(0, 0)
+}
+
+func TestWithNoBreakerEveryFailureCounts(t *testing.T) {
+	inBothModes(t, core.Config{}, func(s *script) {
+		s.arrive(s.p, keys("k", 50)...)
+		s.run(time.Minute, failAll(core.Ordinary))
+		s.wantCounts(0, 50)
+	})
+}

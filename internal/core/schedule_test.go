@@ -1,0 +1,317 @@
+package core_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl/internal/core"
+	"github.com/pawl/pawl/internal/progress"
+)
+
+func TestAKeyIsReleasedOnlyWhenItsProgressIsDurable(t *testing.T) {
+	s := newScript(t, core.Config{Workers: 8})
+	records := s.arrive(s.p, "a", "a", "b", "", "")
+	s.wantOffsets("calls", s.calls, 0, 2, 3, 4)
+	s.returns(records[0], nil)
+	s.wantOffsets("calls before the commit", s.calls, 2, 3, 4)
+	s.commit(succeed)
+	s.wantOffsets("calls after the commit", s.calls, 2, 3, 4, 1)
+}
+
+func TestTheWatermarkWaitsForTheLowestRecord(t *testing.T) {
+	s := newScript(t, core.Config{Workers: 8})
+	records := s.arrive(s.p, "a", "b", "c")
+	s.returns(records[1], nil)
+	s.Pass(s.p, 3, 0)
+	s.commit(succeed)
+	s.wantProgress(0, span(1, 2))
+	s.run(0, succeed)
+	s.wantProgress(4)
+}
+
+func TestGapsAreDoneWithTheRecordAfterThem(t *testing.T) {
+	s := newScript(t, core.Config{Workers: 8})
+	for _, offset := range []int64{3, 7, 1 << 40} {
+		s.Arrive(s.p, &record{Offset: offset, Epoch: int32(offset%5) + 1})
+	}
+	s.next()
+	s.returns(s.calls[1], nil)
+	s.commit(succeed)
+	s.wantProgress(0, span(4, 8))
+	held, _ := s.p.Progress()
+	s.want(held.Epoch == 3, "the epoch is %d, want that of offset 7", held.Epoch)
+	s.run(0, succeed)
+	s.wantProgress(1<<40 + 1)
+}
+
+func TestRecordsThatAreDoneOrArriveTwiceAreIgnored(t *testing.T) {
+	inBothModes(t, core.Config{}, func(s *script) {
+		s.Lose(s.p)
+		s.p = s.Assign(s.now, 0, 1, progress.At(1).With(0, span(2, 4)), true)
+		s.arrive(s.p, keys("k", 5)...)
+		s.Arrive(s.p, &record{Offset: 1})
+		s.run(0, succeed)
+		s.wantOffsets("tried", s.tried, 1, 4)
+		s.wantProgress(5)
+	})
+}
+
+func TestABatchIsWhatArrivedDuringTheLastCommit(t *testing.T) {
+	s := newScript(t, core.Config{Transactions: 4, BatchRecords: 3})
+	s.arrive(s.p, "a")
+	s.arrive(s.p, "a", "b", "a", "c")
+	s.want(len(s.batches) == 1, "the partition is in %d batches", len(s.batches))
+	s.commit(succeed)
+	b := s.batches[0]
+	s.want(len(b.Items) == 3 && b.Items[1].Follows == -1 && b.Items[2].Follows == 0, "the batch is %+v", b.Items)
+	s.want(b.Parts[0].Token == committed.Token, "the batch expects token %d", b.Parts[0].Token)
+	s.arrive(s.assign(1), "a")
+	s.want(len(s.batches) == 2, "another partition got no batch of its own")
+}
+
+func TestBatchesAreCappedInBytesAndShrinkWhenSlow(t *testing.T) {
+	s := newScript(t, core.Config{BufferBytes: 1 << 30})
+	for offset := range int64(3) {
+		s.Arrive(s.p, &record{Offset: offset, Size: 3 << 20})
+	}
+	s.ends[0] = 3
+	s.arrive(s.p, keys("k", 500)...)
+	s.want(len(s.batches[0].Items) == 2, "%d big records share a batch", len(s.batches[0].Items))
+	s.commit(succeed)
+	s.now = s.now.Add(10 * core.BatchTime)
+	s.commit(succeed)
+	s.want(len(s.batches[0].Items) == 10, "%d records follow a batch of 100 that took ten times too long", len(s.batches[0].Items))
+	s.commit(succeed)
+	s.want(len(s.batches[0].Items) == 20, "%d records follow a quick batch of 10", len(s.batches[0].Items))
+}
+
+func TestADeadlockMakesBatchesTakeTurns(t *testing.T) {
+	s := newScript(t, core.Config{Transactions: 4})
+	s.arrive(s.p, "a")
+	s.end(core.Result{Committed: true, Deadlocked: true})
+	s.arrive(s.assign(1), "a")
+	s.want(len(s.batches) == 1, "%d batches are open", len(s.batches))
+}
+
+func TestAFailedRecordHoldsItsKeyUntilItIsDeadLettered(t *testing.T) {
+	inBothModes(t, core.Config{}, func(s *script) {
+		records := s.arrive(s.p, "a", "a", "b")
+		handle := func(r *record) *core.Failure {
+			if r == records[0] {
+				return fail(core.Ordinary)
+			}
+			return nil
+		}
+		s.run(3*time.Second-1, handle)
+		s.wantOffsets("tried", s.tried, 0, 2, 0, 0)
+		s.run(1, handle)
+		s.wantOffsets("dead", s.dead, 0)
+		s.wantOffsets("saved", s.saved, 2, 1)
+		s.wantProgress(3)
+	})
+}
+
+func TestWhatEachKindOfFailureCosts(t *testing.T) {
+	const forEver = -1
+	for kind, tries := range map[core.Kind]int{
+		core.Ordinary: 4, core.Permanent: 1, core.Malformed: 1, core.Interrupted: 7,
+		core.Unavailable: forEver, core.Unreachable: forEver, core.Contended: forEver, core.Throttled: forEver,
+	} {
+		inBothModes(t, core.Config{}, func(s *script) {
+			s.arrive(s.p, "a")
+			s.run(time.Minute, func(*record) *core.Failure { return &core.Failure{Kind: kind, After: time.Second} })
+			if tries == forEver {
+				s.want(len(s.dead) == 0 && len(s.tried) > 60, "kind %d: %d tries, %d dead", kind, len(s.tried), len(s.dead))
+			} else {
+				s.want(len(s.dead) == 1 && len(s.tried) == tries, "kind %d: %d tries, %d dead", kind, len(s.tried), len(s.dead))
+			}
+		})
+	}
+}
+
+func TestEndlessRetriesBackOffWithJitterAndHoldNoWorker(t *testing.T) {
+	s := newScript(t, core.Config{Workers: 1, Retry: core.Retry{Delay: time.Second, MaxDelay: time.Minute}})
+	records := s.arrive(s.p, "a", "b")
+	for i := range 100 {
+		s.returns(records[0], fail(core.Ordinary))
+		s.run(0, succeed)
+		ceiling, waited := min(time.Minute, time.Second<<min(i, 10)), s.wake()
+		s.want(waited >= ceiling/2 && waited <= ceiling, "wait %d is %s", i, waited)
+	}
+	s.wantOffsets("saved", s.saved, 1)
+}
+
+func TestAFailureInABatchThatDoesNotCommitSpendsNothing(t *testing.T) {
+	s := newScript(t, core.Config{})
+	r := s.arrive(s.p, "a")[0]
+	for range 20 {
+		s.batches[0].Items[0].Failure = fail(core.Permanent)
+		s.end(outage, core.Failed)
+		s.want(s.Outage() && s.wake() <= time.Second && r.Attempts() == 0, "the outage was not waited out")
+	}
+	s.run(0, succeed)
+	s.wantCounts(1, 0)
+}
+
+func TestAnOutageStopsCallsAndRepeatsNone(t *testing.T) {
+	s := newScript(t, core.Config{Workers: 8})
+	s.returns(s.arrive(s.p, "a")[0], nil)
+	s.end(outage)
+	s.arrive(s.p, "b")
+	s.wake()
+	s.wantOffsets("calls", s.calls)
+	s.run(0, succeed)
+	s.wantOffsets("tried", s.tried, 0, 1)
+}
+
+func TestCallsResumeWhenTheWorkThatMetAnOutageHasLeft(t *testing.T) {
+	for _, lostFirst := range []bool{false, true} {
+		s := newScript(t, core.Config{Workers: 8})
+		other := s.assign(1)
+		s.returns(s.arrive(other, "a")[0], nil)
+		if lostFirst {
+			s.Lose(other)
+		}
+		s.end(outage)
+		s.want(s.Outage() != lostFirst, "a cancelled batch is no outage, and a failed one is")
+		s.Lose(other)
+		s.arrive(s.p, "a")
+		s.run(time.Minute, succeed)
+		s.wantProgress(1)
+	}
+}
+
+func TestARefusedDeadLetterIsSentAgainWithoutACall(t *testing.T) {
+	s := newScript(t, core.Config{Workers: 8})
+	s.returns(s.arrive(s.p, "a", "a")[0], fail(core.Permanent))
+	s.end(committed, core.Failed)
+	s.wantProgress(0)
+	s.run(time.Second, succeed)
+	s.wantOffsets("tried", s.tried, 0, 1)
+	s.wantOffsets("dead", s.dead, 0)
+}
+
+func TestTheRateLimitIsSharedOutAmongPartitions(t *testing.T) {
+	inBothModes(t, core.Config{Rate: 10}, func(s *script) {
+		s.arrive(s.p, keys("k", 100)...)
+		s.arrive(s.assign(1), keys("k", 100)...)
+		s.run(10*time.Second+time.Millisecond, succeed)
+		held, _ := s.p.Progress()
+		s.want(len(s.saved) == 101, "%d records in 10 s", len(s.saved))
+		s.want(held.Watermark >= 49 && held.Watermark <= 52, "one of two partitions got %d of 101 starts", held.Watermark)
+	})
+}
+
+func TestAPauseStartsNothingAndCommitsWhatRuns(t *testing.T) {
+	inBothModes(t, core.Config{}, func(s *script) {
+		s.arrive(s.p, "a")
+		s.SetPaused(true)
+		s.arrive(s.p, "b")
+		s.run(time.Hour, succeed)
+		s.wantProgress(1)
+		s.SetPaused(false)
+		s.next()
+		s.run(0, succeed)
+		s.wantProgress(2)
+	})
+}
+
+func TestSkipDeadLettersARecordWhereverItWaits(t *testing.T) {
+	inBothModes(t, core.Config{Retry: core.Retry{Delay: time.Hour}}, func(s *script) {
+		s.arrive(s.p, "bad", "bad", "good")
+		s.run(0, failKey("bad", core.Ordinary))
+		for _, offset := range []int64{1, 0, 4} {
+			s.Skip(s.p, offset, errHandler)
+		}
+		s.arrive(s.p, "good", "good", "good")
+		s.run(0, succeed)
+		s.wantOffsets("saved", s.saved, 2, 3, 5)
+		s.wantCounts(3, 3)
+		s.wantProgress(6)
+	})
+}
+
+func TestAnInjectedRecordQueuesBehindItsKeyAndLeavesProgressAlone(t *testing.T) {
+	inBothModes(t, core.Config{}, func(s *script) {
+		s.arrive(s.p, "a", "a")
+		s.Inject(s.p, &record{Offset: -1, Key: "a", Keyed: true})
+		s.arrive(s.p, "a")
+		s.run(0, succeed)
+		s.wantOffsets("saved", s.saved, 0, 1, -1, 2)
+		s.wantProgress(3)
+	})
+}
+
+func TestACallStartsOnlyIfTheStampHasRoom(t *testing.T) {
+	const room = 20
+	s := newScript(t, core.Config{Workers: 64, StampBytes: room})
+	stuck := s.arrive(s.p, "stuck")[0]
+	s.calls = nil
+	for range 100 {
+		s.arrive(s.p, "", "stuck")
+		s.run(0, succeed)
+	}
+	held, _ := s.p.Progress()
+	s.want(len(held.EncodeRanges()) == room, "the ranges take %d bytes", len(held.EncodeRanges()))
+	s.calls = []*record{stuck}
+	s.run(0, succeed)
+	s.wantProgress(201)
+}
+
+func TestRecordsThatWaitHoldNoRoomInTheStamp(t *testing.T) {
+	s := newScript(t, core.Config{Workers: 64, StampBytes: 20})
+	s.arrive(s.p, append(keys("bad", 20), "good")...)
+	s.run(0, failKey("bad", core.Unavailable))
+	s.wantOffsets("saved", s.saved, 20)
+}
+
+func TestFetchingPausesAtTheShareAndResumesAtHalf(t *testing.T) {
+	s := newScript(t, core.Config{BatchRecords: 1, BufferBytes: 200})
+	s.assign(1)
+	s.arrive(s.p, keys("k", 10)...)
+	s.want(!s.p.Full(), "full at its share")
+	s.arrive(s.p, "")
+	s.want(s.p.Full() && slices.Contains(s.last.Fetching, s.p), "not paused over its share")
+	for range 6 {
+		s.want(s.p.Full(), "resumed above half its share")
+		s.commit(succeed)
+	}
+	s.want(!s.p.Full() && slices.Contains(s.last.Fetching, s.p), "not resumed at half its share")
+}
+
+func TestAStuckKeyStopsFetchingOnlyWhenItFillsTheBuffer(t *testing.T) {
+	s := newScript(t, core.Config{Workers: 1, BufferBytes: 100})
+	s.arrive(s.p, append(slices.Repeat([]string{"bad"}, 8), keys("good", 8)...)...)
+	s.run(0, failKey("bad", core.Unavailable))
+	s.want(!s.p.Full() && s.last.Hungry, "fetching is stopped with 80 of 100 bytes held")
+	s.arrive(s.p, slices.Repeat([]string{"bad"}, 12)...)
+	s.want(s.p.Full() && !s.last.Hungry, "fetching goes on with 200 of 100 bytes held")
+}
+
+func BenchmarkRecordThroughTheCore(b *testing.B) {
+	for name, workers := range map[string]int{"Apply": 0, "Call": 1000} {
+		b.Run(name, func(b *testing.B) {
+			topic := core.New[struct{}](core.Config{Workers: workers, Transactions: 4, BatchRecords: 2000, BufferBytes: 32 << 20, BreakAfter: 10})
+			now, names := time.Unix(1e9, 0), keys("k", 1500)
+			p := topic.Assign(now, 0, 1, progress.At(0), true)
+			b.ReportAllocs()
+			for offset := 0; offset < b.N; {
+				for end := min(b.N, offset+2000); offset < end; offset++ {
+					topic.Arrive(p, &record{Offset: int64(offset), Key: names[offset%len(names)], Keyed: true, Size: 700})
+				}
+				for actions := topic.Next(now); len(actions.Calls)+len(actions.Batches) > 0; actions = topic.Next(now) {
+					for _, r := range actions.Calls {
+						topic.Returned(now, r, nil)
+					}
+					for _, batch := range actions.Batches {
+						for i := range batch.Items {
+							batch.Items[i].Outcome = core.Succeeded
+						}
+						topic.BatchEnded(now, batch, committed)
+					}
+				}
+			}
+		})
+	}
+}
