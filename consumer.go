@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -48,8 +49,8 @@ func (c Config) check() error {
 	switch {
 	case c.Group == "":
 		return errors.New("Config.Group is empty")
-	case len(c.Group) > maxGroupBytes || !utf8.ValidString(c.Group):
-		return fmt.Errorf("Config.Group must be UTF-8 text of at most %d bytes", maxGroupBytes)
+	case len(c.Group) > maxGroupBytes || !utf8.ValidString(c.Group) || strings.ContainsRune(c.Group, 0):
+		return fmt.Errorf("Config.Group must be UTF-8 text of at most %d bytes, without NUL", maxGroupBytes)
 	case c.Grace < 0:
 		return errors.New("Config.Grace is negative")
 	}

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -14,12 +13,7 @@ import (
 	"github.com/pawl/pawl/internal/progress"
 )
 
-const (
-	// A poll is small, so that a partition that fills up is paused in time.
-	pollRecords = 4096
-	// The client's limits count compressed bytes; this one counts the result.
-	decompressedBytes = 16 << 20
-)
+const maxPollRecords = 4096
 
 // fetcher owns a topic's fetching client. Others say what they want fetched;
 // its goroutine alone tells the client, between polls, so a poll never returns
@@ -41,6 +35,8 @@ type fetcher struct {
 	cursors map[int32]*cursor
 	paused  map[int32]bool
 	budget  budget
+	// pollBytes is how much the buffer can take at once.
+	pollBytes int
 }
 
 // cursor is one run of fetching a partition.
@@ -51,7 +47,7 @@ type cursor struct {
 }
 
 func newFetcher(t *topic) *fetcher {
-	return &fetcher{topic: t, wanted: map[int32]*cursor{}, full: map[int32]bool{}, interrupt: func() {}}
+	return &fetcher{topic: t, wanted: map[int32]*cursor{}, full: map[int32]bool{}, interrupt: func() {}, pollBytes: t.Core.BufferBytes / 2}
 }
 
 func (f *fetcher) change(apply func()) {
@@ -120,14 +116,24 @@ func (f *fetcher) run(ctx context.Context) {
 		if f.client == nil || !f.hungry.Load() {
 			<-turn.Done()
 		} else {
-			fetches := f.client.PollRecords(turn, pollRecords)
-			if f.client.BufferedFetchRecords() == 0 {
-				f.budget.spent.Store(0)
-			}
-			f.receive(ctx, fetches)
+			f.receive(ctx, f.poll(turn))
 		}
 		interrupt()
 	}
+}
+
+// poll takes about pollBytes. The client counts a poll in records, so it waits
+// for one, and then sees how large those are that came with it.
+func (f *fetcher) poll(ctx context.Context) kgo.Fetches {
+	fetches := f.client.PollRecords(ctx, 1)
+	if waiting := f.client.BufferedFetchRecords(); waiting > 0 {
+		size := recordOverhead + int(f.client.BufferedFetchBytes()/waiting)
+		if more := min(maxPollRecords, f.pollBytes/size); more > 0 {
+			fetches = append(fetches, f.client.PollRecords(nil, more)...) //nolint:staticcheck // nil means without waiting
+		}
+	}
+	f.budget.refund(f.client, fetches)
+	return fetches
 }
 
 func (f *fetcher) disconnect() {
@@ -141,13 +147,14 @@ func (f *fetcher) connect(ctx context.Context, topicID progress.TopicID) (err er
 	f.disconnect()
 	f.topicID, f.cursors, f.paused = topicID, map[int32]*cursor{}, map[int32]bool{}
 	f.budget.spent.Store(0)
+	f.topic.alarms.fetch.Clear()
 	f.client, err = f.topic.engine.config.Kafka.Client(kafka.Fetcher,
 		[]kgo.Opt{
 			// A partition that is resumed waits for the fetch in flight.
 			kgo.FetchMaxWait(100 * time.Millisecond),
 			kgo.FetchMaxBytes(1 << 20), kgo.FetchMaxPartitionBytes(256 << 10),
 		},
-		kgo.WithContext(ctx), kgo.WithHooks(brokerHook{f.topic.engine.member}), kgo.WithDecompressor(&f.budget),
+		kgo.WithContext(ctx), kgo.WithHooks(brokerHook{f.topic.engine.member}, &f.budget), kgo.WithDecompressor(&f.budget),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
 		kgo.ConsumeStartOffset(kgo.NoResetOffset()), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 	)
@@ -204,22 +211,4 @@ func (f *fetcher) reconcile(ctx context.Context, wanted map[int32]*cursor, full 
 		f.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{name: starts})
 	}
 	return nil
-}
-
-var errOverBudget = errors.New("enough is decompressed for now")
-
-// budget stops decompressing once enough is waiting to be polled. The client
-// keeps what it has by then, and fetches the rest again.
-type budget struct{ spent atomic.Int64 }
-
-var decompressor = kgo.DefaultDecompressor()
-
-// Decompress implements kgo.Decompressor.
-func (b *budget) Decompress(compressed []byte, codec kgo.CompressionCodecType) ([]byte, error) {
-	if b.spent.Load() >= decompressedBytes {
-		return nil, errOverBudget
-	}
-	plain, err := decompressor.Decompress(compressed, codec)
-	b.spent.Add(int64(len(plain)))
-	return plain, err
 }

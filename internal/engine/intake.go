@@ -31,17 +31,21 @@ type arrival struct {
 // receive hands a poll's records to the core, and then deals with its errors.
 func (f *fetcher) receive(ctx context.Context, fetches kgo.Fetches) {
 	t := f.topic
+	troubled := f.troubles(ctx, fetches)
 	arrivals := make([]arrival, 0, fetches.NumRecords())
-	troubled := map[*cursor]error{}
 	for _, fetch := range fetches {
 		for _, topic := range fetch.Topics {
 			if id := progress.TopicID(topic.TopicID); id != (progress.TopicID{}) && id != f.topicID {
-				t.retake(func(tenure *tenure) bool { return tenure.topicID != id })
+				// Either the tenures or the client are of a deleted topic.
+				f.disconnect()
+				t.retake(func(tenure *tenure) bool { return tenure.topicID == f.topicID })
 				return
 			}
 			for _, partition := range topic.Partitions {
 				c := f.cursors[partition.Partition]
-				if c == nil || topic.Topic != t.name {
+				// After a truncation the client reads on by itself. What it finds
+				// would be applied now, and again when progress is cut back.
+				if _, truncated := errors.AsType[*kgo.ErrDataLoss](troubled[c]); c == nil || truncated {
 					continue
 				}
 				for _, fetched := range partition.Records {
@@ -51,20 +55,34 @@ func (f *fetcher) receive(ctx context.Context, fetches kgo.Fetches) {
 					}
 					arrivals, c.next = append(arrivals, a), fetched.Offset+1
 				}
-				if partition.Err != nil && !errors.Is(partition.Err, errOverBudget) {
-					troubled[c] = partition.Err
-				}
 			}
 		}
 	}
 	if len(arrivals) > 0 {
-		t.arrive(arrivals)
+		f.pollBytes = t.arrive(arrivals)
 	}
 	if len(troubled) > 0 {
 		f.recover(ctx, troubled)
 	} else if len(arrivals) > 0 {
 		t.alarms.fetch.Clear()
 	}
+}
+
+// troubles returns a poll's errors by cursor, and reports those that have none.
+func (f *fetcher) troubles(ctx context.Context, fetches kgo.Fetches) map[*cursor]error {
+	troubled := map[*cursor]error{}
+	fetches.EachError(func(topic string, partition int32, err error) {
+		c := f.cursors[partition]
+		_, truncated := errors.AsType[*kgo.ErrDataLoss](troubled[c])
+		switch {
+		case truncated, errors.Is(err, errOverBudget), errors.Is(err, context.Canceled):
+		case c != nil && topic == f.topic.name:
+			troubled[c] = err
+		default:
+			f.topic.alarms.fetch.Set(ctx, err)
+		}
+	})
+	return troubled
 }
 
 func (t *topic) newRecord(tenure *tenure, fetched *kgo.Record) *runner.Record {
@@ -79,7 +97,10 @@ func (t *topic) newRecord(tenure *tenure, fetched *kgo.Record) *runner.Record {
 	return r
 }
 
-func (t *topic) arrive(arrivals []arrival) {
+// arrive returns how many bytes the next poll may take. A partition is paused
+// only between polls, so they shrink as the buffer fills: otherwise a few
+// blocked partitions would overshoot their shares and take the others' room.
+func (t *topic) arrive(arrivals []arrival) (pollBytes int) {
 	for _, a := range arrivals {
 		if a.record != nil {
 			t.setKey(a.tenure, a.record)
@@ -95,7 +116,14 @@ func (t *topic) arrive(arrivals []arrival) {
 				t.core.Arrive(a.tenure.Partition, a.record)
 			}
 		}
+		spare := t.Core.BufferBytes / 2
+		for _, tenure := range t.tenures {
+			_, bytes := tenure.Buffered()
+			spare -= bytes
+		}
+		pollBytes = max(spare, t.Core.BufferBytes/max(1, len(t.tenures))/4)
 	})
+	return pollBytes
 }
 
 // setKey says which records r is ordered with. While a decoder's dependency is
@@ -140,17 +168,18 @@ func (f *fetcher) recover(ctx context.Context, troubled map[*cursor]error) {
 	}
 	if len(outOfRange) > 0 {
 		for id, log := range kafka.Logs(ctx, t.engine.member.client, t.name, outOfRange) {
-			f.backInRange(f.cursors[id], log)
+			f.backInRange(ctx, f.cursors[id], log)
 		}
 	}
 	// An error that comes back at once must not spin the goroutine.
 	store.Sleep(ctx, 50*time.Millisecond)
 }
 
-func (f *fetcher) backInRange(c *cursor, log kafka.Log) {
+func (f *fetcher) backInRange(ctx context.Context, c *cursor, log kafka.Log) {
 	t := f.topic
 	switch {
 	case log.Err != nil:
+		t.alarms.fetch.Set(ctx, fmt.Errorf("partition %d: offset %d is out of range: %w", c.tenure.ID, c.next, log.Err))
 		f.move(c, c.next)
 	case log.Start > c.next:
 		// The tenure goes on, so that deleted records which are already in

@@ -101,7 +101,7 @@ func (t *topic) measureLogs(ctx context.Context) {
 		case err != nil || commit.Err != nil || l.log == nil:
 		case found && commit.At >= 0:
 			l.committed = new(progress.At(commit.At))
-		case !t.StartAtEnd || int(id) >= t.firstPartitions:
+		case !t.isNew || int(id) >= t.first.Partitions:
 			l.committed = new(progress.At(l.log.Start))
 		default:
 			l.committed = new(progress.At(l.log.End))

@@ -31,6 +31,9 @@ type member struct {
 	// abort ends the client's requests, which Close would wait for.
 	abort context.CancelFunc
 
+	// expelledAfter is the shortest pause that can end the membership.
+	expelledAfter time.Duration
+
 	stopping atomic.Bool
 
 	rebalances, commitFailures atomic.Int64
@@ -60,12 +63,11 @@ func (m *member) awaitKafka(ctx context.Context) error {
 	defer client.Close()
 	for i := 0; i < len(m.engine.topics) && ctx.Err() == nil; {
 		t := m.engine.topics[i]
-		described, err := kafka.Describe(ctx, client, t.name, false)
-		t.firstPartitions = described.Partitions
+		err := t.survey(ctx, client)
 		if kafka.IsDenied(err) && t.replaysFor == nil {
 			return err
 		}
-		if _, answered := errors.AsType[*kerr.Error](err); err == nil || answered {
+		if _, answered := errors.AsType[*kerr.Error](err); err == nil || answered && t.first == (kafka.Topic{}) {
 			m.brokerAlarm.Clear()
 			i++
 			continue
@@ -79,13 +81,8 @@ func (m *member) awaitKafka(ctx context.Context) error {
 func (m *member) connect(ctx context.Context) (err error) {
 	ctx, m.abort = context.WithCancel(context.WithoutCancel(ctx))
 	m.client, err = m.engine.config.Kafka.Client(kafka.Member,
-		[]kgo.Opt{
-			kgo.SessionTimeout(10 * time.Second), kgo.HeartbeatInterval(3 * time.Second),
-			// Range is the protocol that Java's consumers always offer.
-			kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer()),
-			// This is how soon new partitions and topics are noticed.
-			kgo.MetadataMaxAge(10 * time.Second),
-		},
+		// The age is how soon the leader notices new partitions of other members' topics.
+		append(kafka.MemberDefaults(), kgo.MetadataMaxAge(10*time.Second)),
 		kgo.WithContext(ctx), kgo.WithHooks(m), kgo.ConsumerGroup(m.engine.config.Group), kgo.DisableAutoCommit(),
 		kgo.OnPartitionsAssigned(m.assigned), kgo.OnPartitionsRevoked(m.revoked), kgo.OnPartitionsLost(m.lost),
 		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
@@ -96,6 +93,7 @@ func (m *member) connect(ctx context.Context) (err error) {
 		m.abort()
 		return fmt.Errorf("bad Kafka options: %w", err)
 	}
+	m.expelledAfter = max(time.Second, m.duration(kgo.SessionTimeout)-m.duration(kgo.HeartbeatInterval))
 	return nil
 }
 
@@ -159,9 +157,10 @@ func (m *member) revoked(_ context.Context, _ *kgo.Client, partitions map[string
 	m.release(time.Now().Add(grace), func(t *topic) []int32 { return partitions[t.name] })
 }
 
-func (m *member) lost(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
+// lost ends the membership, and with it every assignment.
+func (m *member) lost(context.Context, *kgo.Client, map[string][]int32) {
 	for _, t := range m.engine.topics {
-		t.lose(partitions[t.name])
+		t.lose()
 	}
 }
 
@@ -190,7 +189,10 @@ func (m *member) release(deadline time.Time, partitions func(*topic) []int32) {
 	ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
 	defer cancel()
 	for t, tenures := range leaving {
-		m.mirror(ctx, t, func() []*tenure { return tenures })
+		// There is no next round, and a consumer that is not pawl starts from here.
+		for kafka.IsRebalancing(m.mirror(ctx, t, func() []*tenure { return tenures })) {
+			store.Sleep(ctx, 50*time.Millisecond)
+		}
 	}
 }
 

@@ -14,19 +14,25 @@ const mirrorEvery = 500 * time.Millisecond
 func (m *member) mirrorUntil(ctx context.Context) {
 	for store.Sleep(ctx, mirrorEvery) {
 		for _, t := range m.engine.topics {
-			m.mirror(ctx, t, t.currentTenures)
+			_ = m.mirror(ctx, t, t.currentTenures) // The next round tries again.
 		}
+		// The client queues each error of the group for a poll, without limit.
+		m.client.PollFetches(nil) //nolint:staticcheck // nil means without waiting
 	}
 }
 
 // mirror commits the watermarks that the store holds and Kafka does not. which
 // runs under the topic's lock. With no store, the batch itself is the commit.
-func (m *member) mirror(ctx context.Context, t *topic, which func() []*tenure) {
-	if m.engine.config.Store == nil {
-		return
+func (m *member) mirror(ctx context.Context, t *topic, which func() []*tenure) error {
+	if m.engine.config.Store == nil || ctx.Err() != nil {
+		return ctx.Err()
 	}
-	t.mirroring.Lock()
-	defer t.mirroring.Unlock()
+	select {
+	case t.mirroring <- struct{}{}:
+		defer func() { <-t.mirroring }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	commits := map[int32]progress.Commit{}
 	t.mu.Lock()
 	tenures := which()
@@ -37,20 +43,21 @@ func (m *member) mirror(ctx context.Context, t *topic, which func() []*tenure) {
 	}
 	t.mu.Unlock()
 	if len(commits) == 0 {
-		return
+		return nil
 	}
 	err := m.commit(ctx, t.name, commits)
 	if kafka.IsRebalancing(err) {
-		return
+		return err
 	}
 	if m.mirrorAlarm.Set(ctx, err); err != nil {
-		return
+		return err
 	}
 	for _, tenure := range tenures {
 		if commit, sent := commits[tenure.ID]; sent {
 			tenure.mirrored = commit.Watermark
 		}
 	}
+	return nil
 }
 
 func (m *member) commit(ctx context.Context, topic string, commits map[int32]progress.Commit) error {

@@ -1,13 +1,16 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/internal/kafka"
 	"github.com/pawl/pawl/internal/progress"
@@ -108,7 +111,7 @@ func (t *topic) takeOver(ctx context.Context, claims []claim, confirm bool) erro
 			return err
 		}
 	}
-	described, err := kafka.Describe(ctx, member.client, t.name, false)
+	described, leaders, err := kafka.Locate(ctx, member.client, t.name)
 	if err != nil {
 		return err
 	}
@@ -116,34 +119,72 @@ func (t *topic) takeOver(ctx context.Context, claims []claim, confirm bool) erro
 	if err != nil {
 		return err
 	}
-	logs := kafka.Logs(ctx, member.client, t.name, partitions)
-
-	var decided []claim
-	var failure error
+	byID := map[int32]claim{}
 	for _, c := range claims {
 		id := c.assignment.id
 		c.row = rows[id]
 		c.facts = progress.Takeover{
 			HasStore: t.Runner.Store != nil, Row: c.row.Position, TopicID: described.ID,
-			LogStart: logs[id].Start, LogEnd: logs[id].End,
-			// A partition that is added later must be read from its start.
-			StartAtEnd: t.StartAtEnd && int(id) < t.firstPartitions,
+			// A partition or topic that came later must be read from its start.
+			StartAtEnd: t.isNew && described.ID == t.first.ID && int(id) < t.first.Partitions,
 		}
-		err := logs[id].Err
-		if err == nil {
-			err = t.decide(ctx, &c, commits)
-		}
-		if err != nil {
-			failure = fmt.Errorf("partition %d: %w", id, err)
-			continue
-		}
-		decided = append(decided, c)
+		byID[id] = c
 	}
-	t.begin(decided, described.ID, commands)
-	return failure
+
+	// A leader that is silent holds up only its own partitions.
+	byLeader := leaders.Split(partitions)
+	failures := make(chan error, len(byLeader))
+	for leader, led := range byLeader {
+		go func() {
+			var decided []claim
+			var failure error
+			logs := kafka.LogsAt(ctx, member.client, leader, t.name, led)
+			for _, id := range led {
+				c := byID[id]
+				if err := t.decide(ctx, &c, commits, leader, logs[id]); err != nil {
+					failure = fmt.Errorf("partition %d: %w", id, err)
+				} else {
+					decided = append(decided, c)
+				}
+			}
+			t.begin(decided, described.ID, commands)
+			failures <- failure
+		}()
+	}
+	for range byLeader {
+		err = cmp.Or(<-failures, err)
+	}
+	return err
 }
 
-func (t *topic) decide(ctx context.Context, c *claim, commits map[int32]kadm.OffsetResponse) error {
+// survey notes how the topic stands before the member joins. Afterwards, progress
+// in other partitions could be that of members which started together with it.
+func (t *topic) survey(ctx context.Context, client *kgo.Client) (err error) {
+	if t.first, err = kafka.Describe(ctx, client, t.name, false); err != nil || !t.StartAtEnd {
+		return err
+	}
+	commits, err := kafka.Commits(ctx, client, t.engine.config.Group, t.name)
+	if err != nil {
+		return err
+	}
+	var rows []store.ProgressRow
+	if s := t.Runner.Store; s != nil {
+		if rows, err = s.Rows(ctx, t.Runner.Topic); err != nil {
+			return err
+		}
+	}
+	t.isNew = !slices.ContainsFunc(rows, func(row store.ProgressRow) bool { return row.Position != nil })
+	for _, commit := range commits {
+		t.isNew = t.isNew && commit.At < 0
+	}
+	return nil
+}
+
+func (t *topic) decide(ctx context.Context, c *claim, commits map[int32]kadm.OffsetResponse, leader int32, log kafka.Log) error {
+	if log.Err != nil {
+		return log.Err
+	}
+	c.facts.LogStart, c.facts.LogEnd = log.Start, log.End
 	id := c.assignment.id
 	if committed, found := commits[id]; found && committed.Err != nil {
 		return fmt.Errorf("reading the group's offset: %w", committed.Err)
@@ -160,12 +201,14 @@ func (t *topic) decide(ctx context.Context, c *claim, commits map[int32]kadm.Off
 	}
 	validEnd := min(c.facts.LogEnd, c.validEnd)
 	if start.Epoch != progress.NoEpoch {
-		end, known, err := kafka.EpochEnd(ctx, t.engine.member.client, t.name, id, start.Epoch)
+		end, known, err := kafka.EpochEnd(ctx, t.engine.member.client, leader, t.name, id, start.Epoch)
 		if err != nil {
 			return err
 		}
 		if known {
 			validEnd = min(validEnd, end)
+		} else {
+			start.Epoch = progress.NoEpoch
 		}
 	}
 	c.start = start.Fit(c.facts.LogStart, validEnd)
@@ -182,6 +225,11 @@ func (t *topic) begin(claims []claim, topicID progress.TopicID, commands store.C
 				continue
 			}
 			c.assignment.validEnd = noLimit
+			if former, had := t.topicIDs[id]; had && former != topicID && t.Runner.Store == nil {
+				// Kafka has deleted the group's commit together with the topic.
+				c.start.Recreated = true
+			}
+			t.topicIDs[id] = topicID
 			t.reportStart(c)
 			row := c.row.Position
 			stored := row != nil && row.TopicID == topicID && row.Equal(c.start.Progress)

@@ -12,6 +12,7 @@ import (
 	"github.com/pawl/pawl/internal/alarm"
 	"github.com/pawl/pawl/internal/core"
 	"github.com/pawl/pawl/internal/histogram"
+	"github.com/pawl/pawl/internal/kafka"
 	"github.com/pawl/pawl/internal/outbox"
 	"github.com/pawl/pawl/internal/progress"
 	"github.com/pawl/pawl/internal/runner"
@@ -31,12 +32,15 @@ type topic struct {
 	// replaysFor is set for the replay topic of a topic without a store.
 	replaysFor            *topic
 	commitTime, batchSize histogram.Histogram
-	// firstPartitions is how many partitions the topic had when Run began.
-	firstPartitions int
+	// first is the topic as it was when Run began, and isNew says that the group
+	// had no progress in it then. isNew is only found out for StartAtEnd.
+	first kafka.Topic
+	isNew bool
 	// sender writes dead letters when there is no store, one batch at a time.
 	sender *outbox.Sender
 	// mirroring keeps an older watermark from being committed after a newer one.
-	mirroring sync.Mutex
+	// It is a lock that a revoke can give up waiting for.
+	mirroring chan struct{}
 
 	mu sync.Mutex
 	// core is nil until the engine runs.
@@ -55,6 +59,10 @@ type topic struct {
 	pausedByUser, pausedByOperator bool
 	breakerOpen                    bool
 	stopped                        bool
+	// awake is the time of the latest event.
+	awake time.Time
+	// topicIDs holds the topic ID of each partition's latest tenure.
+	topicIDs map[int32]progress.TopicID
 }
 
 // tenure is the time for which this process holds a partition's token.
@@ -72,7 +80,7 @@ type tenure struct {
 }
 
 type topicAlarms struct {
-	missing, takeover, fetch, commit, breaker, failure, deadLetter, refused, stuck, hook, commands *alarm.Alarm
+	missing, leaderless, takeover, fetch, commit, breaker, failure, deadLetter, refused, stuck, hook, commands *alarm.Alarm
 }
 
 func newTopic(e *Engine, config TopicConfig, name string) *topic {
@@ -81,9 +89,11 @@ func newTopic(e *Engine, config TopicConfig, name string) *topic {
 		TopicConfig: config, engine: e, name: name, log: log,
 		assignments: map[int32]*assignment{}, tenures: map[int32]*tenure{},
 		wanted: make(chan struct{}, 1), cancelTakeover: func() {},
+		mirroring: make(chan struct{}, 1), topicIDs: map[int32]progress.TopicID{},
 		sender: outbox.NewSender(e.config.Kafka),
 		alarms: topicAlarms{
 			missing:    alarm.New(log, slog.LevelError, "the topic cannot be consumed"),
+			leaderless: alarm.New(log, slog.LevelError, "partitions have no leader; the others go on"),
 			takeover:   alarm.New(log, slog.LevelError, "partitions cannot be taken over"),
 			fetch:      alarm.New(log, slog.LevelError, "records cannot be fetched"),
 			commit:     alarm.New(log, slog.LevelError, "progress cannot be committed; work is paused and resumes by itself"),
@@ -109,6 +119,7 @@ func (t *topic) start(ctx context.Context, owned *sync.WaitGroup) {
 	config := t.Core
 	config.Transactions, config.Seed = t.engine.transactionsPerTopic(config.Transactions), rand.Uint64()
 	t.core, t.ctx = core.New[runner.Job](config), ctx
+	t.awake = time.Now()
 	t.timer = time.AfterFunc(time.Hour, func() { t.update(func(time.Time) { t.wake = time.Time{} }) })
 
 	owned.Go(func() { t.fetcher.run(ctx) })
@@ -133,6 +144,7 @@ func (t *topic) update(event func(now time.Time)) {
 	if t.core == nil {
 		return
 	}
+	t.noticePause(now)
 	t.core.SetPaused(t.pausedByUser || t.pausedByOperator || t.hooks.isBehind())
 	actions := t.core.Next(now)
 	for _, drop := range actions.Dropped {
@@ -217,9 +229,9 @@ func (t *topic) revoke(partitions []int32, deadline time.Time) (tenures []*tenur
 	return tenures
 }
 
-func (t *topic) lose(partitions []int32) {
+func (t *topic) lose() {
 	t.update(func(time.Time) {
-		for _, tenure := range t.unassign(partitions) {
+		for _, tenure := range t.unassign(t.partitions()) {
 			tenure.fenced = true
 			t.core.Lose(tenure.Partition)
 		}
@@ -231,6 +243,11 @@ func (t *topic) stop() []int32 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.stopped = true
+	return t.partitions()
+}
+
+// partitions returns those that are assigned or still draining.
+func (t *topic) partitions() []int32 {
 	all := slices.AppendSeq(slices.Collect(maps.Keys(t.assignments)), maps.Keys(t.tenures))
 	slices.Sort(all)
 	return slices.Compact(all)

@@ -2,10 +2,10 @@ package engine
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"slices"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/internal/kafka"
 	"github.com/pawl/pawl/internal/store"
@@ -23,45 +23,68 @@ const (
 func (t *topic) watchTopic(ctx context.Context) {
 	client := t.engine.member.client
 	var known kafka.Topic
+	if t.replaysFor == nil {
+		known = t.first
+	}
 	for first := true; first || store.Sleep(ctx, topicEvery); first = false {
-		described, err := kafka.Describe(ctx, client, t.name, false)
+		described, leaders, err := kafka.Locate(ctx, client, t.name)
 		if t.engine.member.stopping.Load() {
 			return
 		}
 		if t.replaysFor == nil {
 			t.alarms.missing.Set(ctx, err)
 		}
-		if err != nil || described == known {
+		if err != nil {
 			continue
 		}
-		if t.replaysFor != nil {
-			client.AddConsumeTopics(t.name)
+		// A broker that has left the cluster for good is never connected to again.
+		t.engine.member.brokerAlarm.Clear()
+		t.reportLeaderless(leaders)
+		if described == known {
+			continue
 		}
-		if !first {
-			t.retake(func(tenure *tenure) bool { return tenure.topicID != described.ID })
-			if known != (kafka.Topic{}) && known.ID != described.ID {
-				client.PurgeTopicsFromClient(t.name)
-				client.AddConsumeTopics(t.name)
-			}
-			client.ForceMetadataRefresh()
+		t.retake(func(tenure *tenure) bool { return tenure.topicID != described.ID })
+		if known != (kafka.Topic{}) && known.ID != described.ID {
+			client.PurgeTopicsFromClient(t.name)
 		}
+		client.AddConsumeTopics(t.name)
+		client.ForceMetadataRefresh()
 		known = described
 	}
 }
 
-// watchPauses notices that the whole process has stood still. After a pause
-// that may have cost it its membership, it must not start calls from buffers
-// that another owner has already worked through.
+// reportLeaderless speaks for the fetching client, which waits in silence.
+func (t *topic) reportLeaderless(leaders kafka.Leaders) {
+	if orphans := leaders.Split(slices.Sorted(maps.Keys(leaders)))[kafka.NoLeader]; len(orphans) > 0 {
+		t.alarms.leaderless.Raise(fmt.Errorf("partitions %v", orphans))
+	} else {
+		t.alarms.leaderless.Clear()
+	}
+}
+
+// watchPauses measures how long the whole process stands still, and gives each
+// topic an event often enough that only a pause leaves it without one.
 func (e *Engine) watchPauses(ctx context.Context) {
-	expelledAfter := e.member.duration(kgo.SessionTimeout) - e.member.duration(kgo.HeartbeatInterval)
-	for last := time.Now(); store.Sleep(ctx, pauseTick); last = time.Now() {
-		pause := time.Since(last) - pauseTick
-		if e.pauses.Time(pause); pause >= max(expelledAfter, time.Second) {
-			e.config.Log.Warn("the process was paused for so long that the group may have expelled it; taking its partitions over again", "pause", pause)
+	for last, tick := time.Now(), 1; store.Sleep(ctx, pauseTick); last, tick = time.Now(), tick+1 {
+		if e.pauses.Time(time.Since(last) - pauseTick); tick%4 == 0 {
 			for _, t := range e.topics {
-				t.retake(func(*tenure) bool { return true })
+				t.update(func(time.Time) {})
 			}
 		}
+	}
+}
+
+// noticePause runs under the lock, before any work is started. After a pause
+// that may have cost the process its membership, it must not start calls from
+// buffers that another owner has already worked through.
+func (t *topic) noticePause(now time.Time) {
+	pause := now.Sub(t.awake)
+	if t.awake = now; pause < t.engine.member.expelledAfter || len(t.tenures) == 0 {
+		return
+	}
+	t.log.Warn("the process was paused for so long that the group may have expelled it; taking its partitions over again", "pause", pause)
+	for _, tenure := range t.tenures {
+		t.core.Lose(tenure.Partition)
 	}
 }
 

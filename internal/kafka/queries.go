@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,66 +23,38 @@ type Topic struct {
 // Describe asks the cluster, not the client's cache. create lets a broker that
 // creates topics on demand do so.
 func Describe(ctx context.Context, client *kgo.Client, topic string, create bool) (Topic, error) {
+	described, _, err := describe(ctx, client, topic, create)
+	return described, err
+}
+
+// Locate is Describe with the partitions' leaders.
+func Locate(ctx context.Context, client *kgo.Client, topic string) (Topic, Leaders, error) {
+	return describe(ctx, client, topic, false)
+}
+
+func describe(ctx context.Context, client *kgo.Client, topic string, create bool) (Topic, Leaders, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTime)
 	defer cancel()
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics, request.AllowAutoTopicCreation = []kmsg.MetadataRequestTopic{{Topic: &topic}}, create
 	response, err := request.RequestWith(ctx, client)
 	if err != nil {
-		return Topic{}, fmt.Errorf("asking Kafka about topic %s: %w", topic, err)
+		return Topic{}, nil, fmt.Errorf("asking Kafka about topic %s: %w", topic, err)
 	}
 	if len(response.Topics) != 1 {
-		return Topic{}, fmt.Errorf("asking Kafka about topic %s: no answer", topic)
+		return Topic{}, nil, fmt.Errorf("asking Kafka about topic %s: no answer", topic)
 	}
 	answer := response.Topics[0]
 	if err := kerr.ErrorForCode(answer.ErrorCode); errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return Topic{}, fmt.Errorf("topic %s does not exist: %w", topic, err)
+		return Topic{}, nil, fmt.Errorf("topic %s does not exist: %w", topic, err)
 	} else if err != nil {
-		return Topic{}, fmt.Errorf("topic %s: %w", topic, err)
+		return Topic{}, nil, fmt.Errorf("topic %s: %w", topic, err)
 	}
-	return Topic{ID: answer.TopicID, Partitions: len(answer.Partitions)}, nil
-}
-
-// Log is the offsets that a partition holds, or why they are not known.
-type Log struct {
-	Start, End int64
-	Err        error
-}
-
-// Logs returns the bounds of the given partitions. One that has no leader does
-// not keep the others from being answered.
-func Logs(ctx context.Context, client *kgo.Client, topic string, partitions []int32) map[int32]Log {
-	ctx, cancel := context.WithTimeout(ctx, RequestTime)
-	defer cancel()
-	admin := kadm.NewClient(client)
-	starts, startErr := admin.ListStartOffsets(ctx, topic)
-	ends, endErr := admin.ListEndOffsets(ctx, topic)
-	logs := map[int32]Log{}
-	for _, partition := range partitions {
-		start, hasStart := starts.Lookup(topic, partition)
-		end, hasEnd := ends.Lookup(topic, partition)
-		log := Log{Start: start.Offset, End: end.Offset, Err: errors.Join(start.Err, end.Err)}
-		if !hasStart || !hasEnd {
-			log.Err = errors.Join(errors.New("the partition's offsets are not known"), startErr, endErr)
-		}
-		logs[partition] = log
+	leaders := Leaders{}
+	for _, p := range answer.Partitions {
+		leaders[p.Partition] = max(p.Leader, NoLeader)
 	}
-	return logs
-}
-
-// EpochEnd returns where a leader epoch ends in the partition's log, and false
-// if the broker cannot say.
-func EpochEnd(ctx context.Context, client *kgo.Client, topic string, partition, epoch int32) (int64, bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, RequestTime)
-	defer cancel()
-	var request kadm.OffsetForLeaderEpochRequest
-	request.Add(topic, partition, epoch)
-	ends, err := kadm.NewClient(client).OffsetForLeaderEpoch(ctx, request)
-	end, answered := ends[topic][partition]
-	if err = errors.Join(err, end.Err); err != nil {
-		return 0, false, fmt.Errorf("checking the log for truncation: %w", err)
-	}
-	return end.EndOffset, answered && end.EndOffset >= 0, nil
+	return Topic{ID: answer.TopicID, Partitions: len(answer.Partitions)}, leaders, nil
 }
 
 // Commits returns the group's committed offsets for a topic.
@@ -160,7 +133,9 @@ func Confirm(ctx context.Context, client *kgo.Client, member Membership) error {
 	for _, listed := range groups[member.Group].Members {
 		if listed.MemberID == member.ID && listed.MemberEpoch == member.Generation {
 			return nil
+		} else if listed.MemberID == member.ID {
+			return kerr.StaleMemberEpoch
 		}
 	}
-	return kerr.UnknownMemberID
+	return cmp.Or[error](groups[member.Group].Err, kerr.UnknownMemberID)
 }
