@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/pawl/pawl/internal/deadletter"
@@ -70,7 +71,7 @@ func (o *Options[V]) decode(ctx context.Context, decoded *runner.Message) (err e
 	case wantsRaw:
 		*raw = m.Raw
 	default:
-		err = json.Unmarshal(m.Raw, &m.Value)
+		err = withoutValue(json.Unmarshal(m.Raw, &m.Value))
 	}
 	if err != nil {
 		return err
@@ -83,6 +84,16 @@ func (o *Options[V]) decode(ctx context.Context, decoded *runner.Message) (err e
 		decoded.OrderKey = o.OrderKey(*m)
 	}
 	return nil
+}
+
+// withoutValue keeps the parts of a payload that a JSON error quotes out of the log.
+func withoutValue(err error) error {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		mismatch.Value, _, _ = strings.Cut(mismatch.Value, " ")
+	} else if badTime, ok := errors.AsType[*time.ParseError](err); ok {
+		return fmt.Errorf("a time is not of the form %s", badTime.Layout)
+	}
+	return err
 }
 
 func add[T, V any](c *Consumer[T], topic string, hasHandler bool, options []Options[V], handler runner.Handler) {
@@ -100,6 +111,9 @@ func add[T, V any](c *Consumer[T], topic string, hasHandler bool, options []Opti
 	if !hasHandler || len(options) > 1 {
 		err = errors.Join(err, errors.New("it takes one handler and at most one Options"))
 	}
+	if c.store.MaxPublishBytes < 0 {
+		err = errors.Join(err, errors.New("Store.MaxPublishBytes is negative"))
+	}
 	if err != nil {
 		c.mistakes = append(c.mistakes, fmt.Errorf("topic %q: %w", topic, err))
 		return
@@ -111,12 +125,14 @@ func add[T, V any](c *Consumer[T], topic string, hasHandler bool, options []Opti
 		Core: o.schedule(isCall), Order: engine.Order(o.Order), StartAtEnd: o.StartAtEnd, HasInbox: o.InboxKey != nil,
 		Runner: &runner.Runner{
 			Handler: handler, Store: c.store.tables, Topic: store.Topic{Group: c.group, Name: topic},
-			Timeout: cmp.Or(o.Timeout, 5*time.Second), DeadLetterTopic: deadLetters, MaxPublishBytes: c.store.maxPublishBytes(),
+			Timeout: cmp.Or(o.Timeout, transactionTimeout), DeadLetterTopic: deadLetters, MaxPublishBytes: c.store.maxPublishBytes(),
 			InboxScope: store.NewScope(c.group, topic), InboxKeep: cmp.Or(o.InboxKeep, 14*24*time.Hour),
 		},
 	}
 	if isCall {
-		config.Runner.Timeout = cmp.Or(o.Timeout, time.Minute)
+		// A call's statements share a transaction with other keys' progress, so
+		// they do not get the call's limit.
+		config.Runner.Timeout, config.Runner.CallTimeout = transactionTimeout, cmp.Or(o.Timeout, callTimeout)
 	}
 	if c.store.Tracer != nil {
 		config.Runner.Tracer = tracing{c.store.Tracer, c.group}

@@ -33,11 +33,12 @@ type Options[V any] struct {
 	// Order says which records of a partition wait for each other.
 	Order Order
 	// OrderKey orders by a key from the value instead of the record's key.
-	// Records for which it returns "" are unordered.
+	// Records for which it returns "" are unordered. Like InboxKey, it is also
+	// called for a tombstone, whose Value is zero.
 	OrderKey func(Message[V]) string
 
 	// Timeout limits one attempt. The default is 5 seconds in a transaction and
-	// 60 seconds for a call.
+	// 60 seconds for a call. What a call has queued gets 5 seconds regardless.
 	Timeout time.Duration
 	// Retry defaults to three retries, a second apart.
 	Retry Retry
@@ -105,6 +106,14 @@ const (
 	maxTransactions = 256
 	maxBufferBytes  = math.MaxInt / 4
 	minTimeout      = 10 * time.Millisecond
+	// Databases take a statement's limit as 32 bits of milliseconds.
+	maxTimeout = 7 * 24 * time.Hour
+)
+
+// The defaults of Options.Timeout.
+const (
+	transactionTimeout = 5 * time.Second
+	callTimeout        = time.Minute
 )
 
 func (o *Options[V]) check(isCall, hasStore bool) error {
@@ -121,9 +130,9 @@ func (o *Options[V]) check(isCall, hasStore bool) error {
 	within("BatchRecords", o.BatchRecords, maxBatchRecords)
 	within("Transactions", o.Transactions, maxTransactions)
 	within("BufferBytes", o.BufferBytes, maxBufferBytes)
-	require(o.Timeout == 0 || o.Timeout >= minTimeout, "Timeout is %s; it must be at least %s", o.Timeout, minTimeout)
+	require(o.Timeout == 0 || o.Timeout >= minTimeout && o.Timeout <= maxTimeout, "Timeout is %s; it must be from %s to %s", o.Timeout, minTimeout, maxTimeout)
 	require(o.InboxKeep == 0 || o.InboxKeep >= time.Second, "InboxKeep is %s; it must be at least 1s", o.InboxKeep)
-	require(o.Retry.Delay >= 0, "Retry.Delay is negative")
+	require(o.Retry.Delay == 0 || o.Retry.Delay >= time.Millisecond, "Retry.Delay is %s; it must be at least 1ms", o.Retry.Delay)
 	require(o.Retry.MaxDelay == 0 || o.Retry.MaxDelay >= cmp.Or(o.Retry.Delay, time.Second), "Retry.MaxDelay is below Retry.Delay")
 	require(o.Retry.Attempts >= Forever, "Retry.Attempts is %d; it must be positive or pawl.Forever", o.Retry.Attempts)
 	require(o.BreakAfter >= Never, "BreakAfter is %d; it must be positive or pawl.Never", o.BreakAfter)

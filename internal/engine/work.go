@@ -15,6 +15,8 @@ import (
 	"github.com/pawl/pawl/internal/store"
 )
 
+var errStillRunning = errors.New("the handler is still running past its time limit or the grace")
+
 func where(r *runner.Record) []any {
 	return []any{"partition", r.Payload.Partition, "offset", r.Payload.Offset}
 }
@@ -22,15 +24,17 @@ func where(r *runner.Record) []any {
 // call makes one attempt. Nothing waits for its goroutine, since the handler
 // may never return; the tenure's end is what cancels it.
 func (t *topic) call(tenure *tenure, r *runner.Record, attempt int) {
-	stuck := make(chan struct{})
-	watchdog := time.AfterFunc(t.Runner.Timeout+runner.StuckAfter, func() {
-		t.reportStuck(r)
-		close(stuck)
-	})
-	t.Runner.RunCall(tenure.ctx, &r.Payload, attempt, func(failure *core.Failure) {
-		if !watchdog.Stop() {
-			<-stuck
+	stuck := func(stuck bool) {
+		if stuck {
+			t.reportStuck(r)
+		} else {
 			t.reportUnstuck()
+		}
+	}
+	t.Runner.RunCall(tenure.ctx, &r.Payload, attempt, stuck, func(failure *core.Failure) {
+		if failure != nil && errors.Is(failure.Err, runner.ErrNoStore) {
+			// Every retry would repeat the outside call, and none could commit.
+			t.engine.fail(fmt.Errorf("topic %q: %w", t.name, runner.ErrNoStore))
 		}
 		if failure != nil && tenure.ctx.Err() == nil {
 			t.reportFailure(r, failure)
@@ -41,7 +45,7 @@ func (t *topic) call(tenure *tenure, r *runner.Record, attempt int) {
 
 func (t *topic) reportStuck(r *runner.Record) {
 	t.counts.stuck.Add(1)
-	t.alarms.stuck.Raise(runner.ErrTimeLimit, where(r)...)
+	t.alarms.stuck.Raise(errStillRunning, where(r)...)
 }
 
 func (t *topic) reportUnstuck() {
@@ -52,10 +56,15 @@ func (t *topic) reportUnstuck() {
 
 func (t *topic) reportFailure(r *runner.Record, failure *core.Failure) {
 	t.counts.failures.Add(1)
-	// These two are part of normal work.
-	if failure.Kind != core.Contended && failure.Kind != core.Throttled {
-		t.alarms.failure.Raise(failure.Err, where(r)...)
+	if failure.Kind == core.Contended || failure.Kind == core.Throttled {
+		// These two are part of normal work.
+		return
 	}
+	attributes := where(r)
+	if panicked, ok := errors.AsType[*runner.Panic](failure.Err); ok {
+		attributes = append(attributes, "stack", string(panicked.Stack))
+	}
+	t.alarms.failure.Raise(failure.Err, attributes...)
 }
 
 // startBatch runs under the lock.

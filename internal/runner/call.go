@@ -13,21 +13,21 @@ import (
 
 // RunCall makes one attempt at a call, and passes its failure, or nil, to
 // returned, even if the handler ends its goroutine. What the call wrote stays
-// with the job, for a batch to commit.
-func (r *Runner) RunCall(ctx context.Context, job *Job, attempt int, returned func(*core.Failure)) {
+// with the job, for a batch to commit. stuck hears true if the user's code
+// ignores the end of its context, and then false when it returns.
+func (r *Runner) RunCall(ctx context.Context, job *Job, attempt int, stuck func(bool), returned func(*core.Failure)) {
 	failure := &core.Failure{Kind: core.Ordinary, Err: errGoexit}
 	defer func() { returned(failure) }()
-	failure = r.call(ctx, job, attempt)
+	failure = r.attemptCall(ctx, &Message{Job: job, Attempt: attempt}, stuck)
 }
 
-func (r *Runner) call(ctx context.Context, job *Job, attempt int) *core.Failure {
-	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
-	defer cancel()
-	m := &Message{Job: job, Attempt: attempt}
-	if failure := r.decode(ctx, m); failure != nil {
+// attemptCall gives each step a clock of its own, so that a slow schema registry
+// or database does not run the handler out of time.
+func (r *Runner) attemptCall(ctx context.Context, m *Message, stuck func(bool)) *core.Failure {
+	if failure := r.limited(ctx, m, stuck, r.decode); failure != nil {
 		return failure
 	}
-	job.inboxKey, job.saved = m.claim, nil
+	m.Job.inboxKey, m.Job.saved = m.claim, nil
 	if m.claim != "" {
 		seen, err := r.lookups.seen(ctx, r.Store, m.claim)
 		if err != nil {
@@ -37,7 +37,33 @@ func (r *Runner) call(ctx context.Context, job *Job, attempt int) *core.Failure 
 			return nil
 		}
 	}
+	if err := ctx.Err(); err != nil {
+		// No outside call should start for a partition that has been given up.
+		return &core.Failure{Kind: core.Unavailable, Err: err}
+	}
+	return r.limited(ctx, m, stuck, r.call)
+}
 
+// limited runs a step of the user's under the time limit.
+func (r *Runner) limited(ctx context.Context, m *Message, stuck func(bool), step func(context.Context, *Message) *core.Failure) *core.Failure {
+	ctx, cancel := context.WithTimeout(ctx, r.CallTimeout)
+	defer cancel()
+	returned := make(chan struct{})
+	defer close(returned)
+	stop := context.AfterFunc(ctx, func() {
+		select {
+		case <-returned:
+		case <-time.After(StuckAfter):
+			stuck(true)
+			<-returned
+			stuck(false)
+		}
+	})
+	defer stop()
+	return step(ctx, m)
+}
+
+func (r *Runner) call(ctx context.Context, m *Message) *core.Failure {
 	w := &Writes{runner: r, called: &effects{}}
 	w.into = w.called
 	end := func(error) {}
@@ -52,11 +78,11 @@ func (r *Runner) call(ctx context.Context, job *Job, attempt int) *core.Failure 
 	case err == nil && r.Store == nil && (len(w.called.queue) > 0 || w.called.published.Len() > 0):
 		err = &Marked{Kind: core.Unavailable, Err: ErrNoStore}
 	case err == nil:
-		job.saved = w
+		m.Job.saved = w
 		end(nil)
 		return nil
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		err = fmt.Errorf("%w: %w", r.timeLimit(), err)
+		err = fmt.Errorf("%w of %s: %w", ErrTimeLimit, r.CallTimeout, err)
 	}
 	failure := r.classify(err)
 	end(failure.Err)
@@ -106,9 +132,5 @@ func (l *lookups) seen(ctx context.Context, s *store.Store, key string) (bool, e
 		close(shared.done)
 	}
 	<-shared.done
-	if shared.err == nil {
-		// No outside call should start for a partition that has been given up.
-		return shared.seen[key], ctx.Err()
-	}
-	return false, shared.err
+	return shared.seen[key], shared.err
 }

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -53,7 +54,23 @@ func protect(f func() error) (err error) {
 			err = &Panic{Value: value, Stack: debug.Stack()}
 		}
 	}()
-	return f()
+	if err = f(); err != nil {
+		err = readable(err)
+	}
+	return err
+}
+
+// readable replaces an error whose methods panic, such as a nil pointer of an
+// error type. It would otherwise take the process down wherever it is first
+// read, on every instance that the record reaches.
+func readable(err error) (safe error) {
+	defer func() {
+		if value := recover(); value != nil {
+			safe = &Panic{Value: fmt.Sprintf("reading the returned error, a %T: %v", err, value), Stack: debug.Stack()}
+		}
+	}()
+	_, _, _ = err.Error(), errors.Is(err, errGoexit), isTimeout(err)
+	return err
 }
 
 // redacted is a database's error without the values that it quotes.
@@ -90,8 +107,9 @@ func (r *Runner) classify(err error) *core.Failure {
 
 func isConnectFailure(err error) bool {
 	_, lookup := errors.AsType[*net.DNSError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	operation, network := errors.AsType[*net.OpError](err)
-	return lookup || network && (operation.Op == "dial" || operation.Op == "proxyconnect")
+	return lookup || untrusted || network && (operation.Op == "dial" || operation.Op == "proxyconnect")
 }
 
 func isTimeout(err error) bool {
@@ -101,14 +119,24 @@ func isTimeout(err error) bool {
 
 func (r *Runner) timeLimit() error { return fmt.Errorf("%w of %s", ErrTimeLimit, r.Timeout) }
 
+// innermost follows the last of several causes, as in "%w: %w".
+func innermost(err error) error {
+	cause := errors.Unwrap(err)
+	if several, ok := err.(interface{ Unwrap() []error }); ok {
+		if causes := several.Unwrap(); len(causes) > 0 {
+			cause = causes[len(causes)-1]
+		}
+	}
+	if cause == nil {
+		return err
+	}
+	return innermost(cause)
+}
+
 // describe fills in the error of a dead letter. Where Spring names an exception's
 // class, pawl names why it gave up, and the Go type of the innermost cause.
 func describe(failure *core.Failure, origin *deadletter.Origin) {
-	cause := failure.Err
-	for errors.Unwrap(cause) != nil {
-		cause = errors.Unwrap(cause)
-	}
-	origin.CauseType, origin.Error = fmt.Sprintf("%T", cause), failure.Err.Error()
+	origin.CauseType, origin.Error = fmt.Sprintf("%T", innermost(failure.Err)), failure.Err.Error()
 	origin.ErrorType = "pawl.RetriesExhausted"
 	if panicked, ok := errors.AsType[*Panic](failure.Err); ok {
 		origin.ErrorType, origin.Stack = "pawl.Panic", string(panicked.Stack)

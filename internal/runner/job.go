@@ -3,6 +3,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -70,9 +71,12 @@ type Handler struct {
 type Runner struct {
 	Handler
 	// Store is nil if there is none.
-	Store           *store.Store
-	Topic           store.Topic
-	Timeout         time.Duration
+	Store *store.Store
+	Topic store.Topic
+	// Timeout limits what runs in a transaction, where it holds up other records.
+	// CallTimeout limits a call, and is 0 for the other handlers.
+	Timeout, CallTimeout time.Duration
+
 	InboxScope      store.Scope
 	InboxKeep       time.Duration
 	DeadLetterTopic string
@@ -87,6 +91,9 @@ type Runner struct {
 
 	lookups lookups
 }
+
+// TimeLimit returns the limit of the handler, whichever kind it is.
+func (r *Runner) TimeLimit() time.Duration { return cmp.Or(r.CallTimeout, r.Timeout) }
 
 // Tracer follows handlers, and the records that they publish.
 type Tracer interface {
@@ -133,7 +140,7 @@ func (r *Runner) decode(ctx context.Context, m *Message) *core.Failure {
 
 // OrderKey decodes the job to learn its order key.
 func (r *Runner) OrderKey(ctx context.Context, job *Job) (string, *core.Failure) {
-	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, r.TimeLimit())
 	defer cancel()
 	m := Message{Job: job}
 	failure := r.decode(ctx, &m)
