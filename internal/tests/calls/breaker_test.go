@@ -1,0 +1,164 @@
+package calls_test
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/rig"
+	"github.com/pawl/pawl/internal/testenv"
+)
+
+// The quick outage still outlasts the default four attempts.
+var outage = rig.Scale(5*time.Second, time.Minute)
+
+var errRefused = fmt.Errorf("posting: %w", &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED})
+
+// survive runs an outage in which each of the keys gets a record at every
+// interval, with default settings.
+func survive(w *world, err error, interval time.Duration, keys ...string) {
+	recovered := newGate(w.t)
+	failing := recovered.failing(err)
+	m := w.start(func(ctx context.Context, m message) error {
+		if string(m.Key) == "before" {
+			return nil
+		}
+		return failing(ctx, m)
+	}, options{})
+	w.produce(5, "before")
+	m.await(5, 0)
+
+	rounds := int(outage / interval)
+	for n := range rounds {
+		records := series(w.Topic, 1, keys...)
+		for _, r := range records {
+			r.Value = []byte(strconv.Itoa(n))
+		}
+		w.Kafka.Produce(w.t, records...)
+		time.Sleep(interval)
+	}
+	w.until("the breaker to open", w.breakerOpened)
+	recovered.open()
+	m.await(5+rounds*len(keys), 0)
+	w.checkKeyOrder()
+}
+
+func TestAnOutageUnderLoadDeadLettersNothing(t *testing.T) {
+	each(t, allKinds, testenv.Kafka, 3, func(_ *testing.T, w *world) {
+		survive(w, errBroken, 250*time.Millisecond, named("k", 100)...)
+	})
+}
+
+func TestAnOutageOnAQuietTopicDeadLettersNothing(t *testing.T) {
+	t.Parallel()
+	for name, err := range map[string]error{"Unavailable": pawl.Unavailable(errBroken), "refused": errRefused} {
+		t.Run(name, func(t *testing.T) {
+			each(t, allKinds, testenv.Kafka, 3, func(_ *testing.T, w *world) {
+				survive(w, err, min(outage, 10*time.Second), "k")
+			})
+		})
+	}
+}
+
+func TestAnUntrustedCertificateIsAFailureToConnect(t *testing.T) {
+	each(t, []kind{noStore}, fake, 1, func(t *testing.T, w *world) {
+		server := httptest.NewUnstartedServer(nil)
+		server.Config.ErrorLog = log.New(io.Discard, "", 0)
+		server.StartTLS()
+		defer server.Close()
+		_, err := tls.Dial("tcp", server.Listener.Addr().String(), nil)
+		renewed := newGate(t)
+		w.produce(1, "k")
+		m := w.start(renewed.failing(err), options{Retry: pawl.Retry{Attempts: 1}})
+		w.until("a verdict", func() bool { return w.breakerOpened() || m.counts().DeadLetters > 0 })
+		renewed.open()
+		m.await(1, 0)
+	})
+}
+
+func poisoned(err error) handler {
+	return func(_ context.Context, m message) error {
+		if strings.HasPrefix(string(m.Key), "bad") {
+			return err
+		}
+		return nil
+	}
+}
+
+func TestAFewPoisonRecordsAreDeadLetteredWithoutOpeningTheBreaker(t *testing.T) {
+	each(t, allKinds, testenv.Kafka, 3, func(t *testing.T, w *world) {
+		keys := named("k", 300)
+		for i := 30; i < len(keys); i += 60 {
+			keys[i] = "bad" + keys[i]
+		}
+		w.produce(1, keys...)
+		w.start(poisoned(errBroken), options{}).await(295, 5)
+		if w.breakerOpened() {
+			t.Error("the breaker opened")
+		}
+	})
+}
+
+func TestOneUnreachableHostAmongGoodOnesIsDeadLettered(t *testing.T) {
+	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
+		w.produce(1, "bad")
+		m := w.start(poisoned(errRefused), options{Retry: quickly})
+		w.until("the dead letter", func() bool {
+			w.produce(1, "good")
+			return m.counts().DeadLetters == 1
+		})
+	})
+}
+
+func TestTheBreakerIgnoresPermanentErrorsAndCanBeTurnedOff(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		err        error
+		breakAfter int
+	}{"Permanent": {pawl.Permanent(errBroken), 0}, "Never": {errBroken, pawl.Never}} {
+		t.Run(name, func(t *testing.T) {
+			each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
+				w.produce(1, named("k", 25)...)
+				w.start(returning(c.err), options{Retry: quickly, BreakAfter: c.breakAfter}).await(0, 25)
+				if w.breakerOpened() {
+					t.Error("the breaker opened")
+				}
+			})
+		})
+	}
+}
+
+func TestOneGoodRecordClosesTheBreakerAndTheBadOnesAreThenDeadLettered(t *testing.T) {
+	each(t, allKinds, fake, 1, func(_ *testing.T, w *world) {
+		w.produce(1, named("bad", 3)...)
+		m := w.start(poisoned(errBroken), options{BreakAfter: 3, Retry: pawl.Retry{Delay: 200 * time.Millisecond}})
+		w.until("the breaker to open", w.breakerOpened)
+		w.until("the dead letters", func() bool {
+			w.produce(1, "good")
+			return m.counts().DeadLetters == 3
+		})
+	})
+}
+
+func TestAnOpenBreakerLetsThroughOneProbeASecond(t *testing.T) {
+	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
+		w.produce(1, "first")
+		w.start(returning(pawl.Unavailable(errBroken)), options{})
+		w.until("the breaker to open", w.breakerOpened)
+		w.produce(1, named("k", 50)...)
+		w.until("two probes", func() bool { return len(w.all()) >= 3 })
+		if runs := w.all(); runs[2].began.Sub(runs[0].began) < 2*time.Second || runs[1].key == runs[2].key {
+			t.Errorf("the probes were %+v", runs[1:3])
+		}
+	})
+}

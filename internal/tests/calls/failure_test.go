@@ -1,0 +1,212 @@
+package calls_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/rig"
+)
+
+func returning(err error) handler { return func(context.Context, message) error { return err } }
+
+func TestByDefaultARecordIsRetriedThreeTimesASecondApartWhileItsKeyWaits(t *testing.T) {
+	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
+		w.produce(2, "bad", "good")
+		var o options
+		if w.kind == call || w.kind == noStore {
+			o.Workers = 1
+		}
+		w.start(failKey(returning(errBroken)), o).await(3, 1)
+		runs := w.of("bad", 0)
+		last := runs[len(runs)-1]
+		if last.attempt != 4 || last.began.Sub(runs[0].began) < 3*time.Second {
+			t.Errorf("attempt %d was the last, %s after the first", last.attempt, last.began.Sub(runs[0].began))
+		}
+		if w.of("bad", 1)[0].began.Before(last.ended) {
+			t.Error("the key went on before the last attempt")
+		}
+		if origin := w.deadLetter(); origin.Attempts != 4 || origin.ErrorType != "pawl.RetriesExhausted" || origin.Error != "broken" {
+			t.Errorf("the dead letter says %+v", origin)
+		}
+	})
+}
+
+func TestAWaitingRecordHoldsNoWorker(t *testing.T) {
+	each(t, allKinds, fake, 1, func(_ *testing.T, w *world) {
+		w.produce(3, "bad", "good")
+		o := options{Retry: pawl.Retry{Delay: time.Hour}, Transactions: 1}
+		if w.kind == call || w.kind == noStore {
+			o.Workers = 1
+		}
+		w.start(failKey(returning(errBroken)), o).await(3, 0)
+		w.checkKeyOrder()
+	})
+}
+
+func TestExponentialRetriesWaitLongerEachTime(t *testing.T) {
+	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
+		w.produce(1, "bad")
+		w.start(returning(errBroken), options{Retry: pawl.Retry{Attempts: 6, Delay: 40 * time.Millisecond, MaxDelay: time.Second}}).await(0, 1)
+		runs := w.all()
+		if len(runs) != 6 {
+			t.Fatalf("%d attempts", len(runs))
+		}
+		for i, r := range runs[1:] {
+			// Jitter takes off up to a half.
+			if wait, least := r.began.Sub(runs[i].ended), 20*time.Millisecond<<i; wait < least {
+				t.Errorf("wait %d took %s, want at least %s", i+1, wait, least)
+			}
+		}
+	})
+}
+
+func TestSomeFailuresOutlastAnyNumberOfAttempts(t *testing.T) {
+	t.Parallel()
+	once := pawl.Retry{Attempts: 1, Delay: quickly.Delay}
+	for name, c := range map[string]struct {
+		err     error
+		options options
+		wait    time.Duration
+		spends  bool
+	}{
+		"Forever":     {errBroken, options{Retry: pawl.Retry{Attempts: pawl.Forever, Delay: quickly.Delay}}, quickly.Delay, true},
+		"Unavailable": {fmt.Errorf("wrapped: %w", pawl.Unavailable(errBroken)), options{Retry: once, BreakAfter: pawl.Never}, quickly.Delay, false},
+		"RetryAfter":  {pawl.RetryAfter(150*time.Millisecond, errBroken), options{Retry: once}, 150 * time.Millisecond, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
+				w.produce(2, "bad", "good")
+				cured := newGate(t)
+				m := w.start(failKey(cured.failing(c.err)), c.options)
+				w.until("six failures", func() bool { return m.counts().Failures >= 6 || m.counts().DeadLetters > 0 })
+				m.await(2, 0)
+				cured.open()
+				m.await(4, 0)
+				w.checkKeyOrder()
+				runs := w.of("bad", 0)
+				last := runs[len(runs)-1]
+				if spent := last.attempt > 1; spent != c.spends || last.began.Sub(runs[0].began) < 5*c.wait || w.breakerOpened() {
+					t.Errorf("it succeeded at attempt %d after %s; breaker opened: %v", last.attempt, last.began.Sub(runs[0].began), w.breakerOpened())
+				}
+			})
+		})
+	}
+}
+
+// wrapper's methods panic on a nil pointer, as most errors' do.
+type wrapper struct{ cause error }
+
+func (w *wrapper) Error() string { return w.cause.Error() }
+func (w *wrapper) Unwrap() error { return w.cause }
+
+func TestAFailingRecordIsDeadLetteredAndItsKeyGoesOn(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		fail            handler
+		attempts        int
+		errorType, text string
+	}{
+		"Permanent":               {returning(pawl.Permanent(errBroken)), 1, "pawl.Permanent", "broken"},
+		"panic":                   {func(context.Context, message) error { panic("boom") }, 2, "pawl.Panic", "boom"},
+		"Goexit":                  {func(context.Context, message) error { runtime.Goexit(); return nil }, 2, "pawl.RetriesExhausted", "ended its goroutine"},
+		"nil pointer as an error": {returning((*wrapper)(nil)), 2, "pawl.Panic", "reading the returned error"},
+		"time limit": {func(ctx context.Context, _ message) error {
+			<-ctx.Done()
+			return ctx.Err()
+		}, 2, "pawl.RetriesExhausted", "time limit of 300ms"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
+				w.produce(2, "good", "bad")
+				w.start(failKey(c.fail), options{Timeout: 300 * time.Millisecond, Retry: pawl.Retry{Attempts: 2, Delay: quickly.Delay}}).await(3, 1)
+				origin := w.deadLetter()
+				if origin.Offset != 1 || origin.Attempts != c.attempts || origin.ErrorType != c.errorType || !strings.Contains(origin.Error, c.text) {
+					t.Errorf("the dead letter says %+v", origin)
+				}
+				if strings.HasPrefix(origin.CauseType, "*fmt.") {
+					t.Errorf("the innermost cause is a wrapper, %s", origin.CauseType)
+				}
+				if name == "panic" && !(strings.Contains(origin.Stack, "failure_test.go") && w.Logs.Contains("failure_test.go")) {
+					t.Error("the dead letter or the log lacks the panic's stack")
+				}
+			})
+		})
+	}
+}
+
+func TestACallHasAMinuteByDefault(t *testing.T) {
+	each(t, calls, fake, 1, func(t *testing.T, w *world) {
+		w.produce(1, "k")
+		w.start(func(ctx context.Context, _ message) error {
+			if deadline, _ := ctx.Deadline(); time.Until(deadline).Round(20*time.Second) != time.Minute {
+				t.Errorf("the call has %s", time.Until(deadline))
+			}
+			return nil
+		}, options{}).await(1, 0)
+	})
+}
+
+func TestATransactionsHandlerHasFiveSecondsByDefault(t *testing.T) {
+	each(t, []kind{apply, applyBatch}, fake, 1, func(t *testing.T, w *world) {
+		w.produce(1, "k")
+		w.start(newGate(t).wait, options{Retry: pawl.Retry{Attempts: 1}}).await(0, 1)
+		if text := w.deadLetter().Error; !strings.Contains(text, "time limit of 5s") {
+			t.Errorf("the dead letter says %q", text)
+		}
+	})
+}
+
+func TestAHandlerThatIgnoresItsContextIsReportedAndKeepsOnlyItsKey(t *testing.T) {
+	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
+		w.produce(1, "bad")
+		held := newGate(t)
+		m := w.start(failKey(held.ignoringContext), options{Timeout: 300 * time.Millisecond, Retry: quickly})
+		w.until("the report", func() bool { return m.counts().Stuck == 1 && w.Logs.Contains("a handler is stuck") })
+		w.Kafka.Produce(t, w.Record("bad", "1"), w.Record("good", "0"))
+		m.await(1, 0)
+		if copies := len(w.of("bad", 0)); copies != 1 {
+			t.Errorf("%d copies of the stuck handler have started", copies)
+		}
+		held.open()
+		m.await(3, 0)
+		w.checkKeyOrder()
+		w.until("the report to end", func() bool { return m.counts().Stuck == 0 })
+	})
+}
+
+func TestACallThatIgnoresAShutdownIsReportedBeforeItsTimeLimit(t *testing.T) {
+	each(t, calls, fake, 1, func(t *testing.T, w *world) {
+		w.produce(1, "k")
+		w.tune = func(c *pawl.Config) { c.Grace = 10 * time.Millisecond }
+		m := w.start(newGate(t).ignoringContext, options{Timeout: time.Hour})
+		w.until("the call", func() bool { return len(w.all()) == 1 })
+		m.stop()
+		w.until("the report", func() bool { return m.counts().Stuck == 1 })
+	})
+}
+
+func TestAMalformedValueStaysOutOfTheLog(t *testing.T) {
+	t.Parallel()
+	type value struct {
+		N  int8
+		At time.Time
+	}
+	for name, raw := range map[string]string{"number": `{"N":4111111111111111}`, "time": `{"At":"4111111111111111"}`} {
+		t.Run(name, func(t *testing.T) {
+			each(t, []kind{noStore}, fake, 1, func(t *testing.T, w *world) {
+				w.Kafka.Produce(t, w.Record("k", raw))
+				c := rig.New(t, pawl.NoStore(), w.Config())
+				pawl.Call(c, w.Topic, func(context.Context, *pawl.Writes, pawl.Message[value]) error { return nil })
+				w.run(c).await(0, 1)
+				if w.deadLetter().ErrorType != "pawl.Malformed" || w.Logs.Contains("4111111111111111") {
+					t.Error("the value is not called malformed, or the log quotes it")
+				}
+			})
+		})
+	}
+}

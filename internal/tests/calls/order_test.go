@@ -1,0 +1,160 @@
+package calls_test
+
+import (
+	"context"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/testenv"
+)
+
+func TestAKeyStaysInOrderThroughRetries(t *testing.T) {
+	each(t, allKinds, testenv.Kafka, 3, func(_ *testing.T, w *world) {
+		w.produce(8, named("k", 25)...)
+		w.start(func(_ context.Context, m message) error {
+			if m.Offset%7 == 3 && m.Attempt == 1 {
+				return errBroken
+			}
+			return nil
+		}, options{Retry: quickly, BreakAfter: pawl.Never}).await(200, 0)
+		w.checkKeyOrder()
+	})
+}
+
+func TestTheOrderSaysWhatWaitsForACall(t *testing.T) {
+	t.Parallel()
+	parity := func(m message) string { return strconv.Itoa(m.Value % 2) }
+	for name, c := range map[string]struct {
+		options options
+		keys    [4][]byte
+		// free is how many of the other three go on while the first is held.
+		free int
+	}{
+		"ByKey":              {options{}, [4][]byte{{'a'}, {'b'}, {'a'}, {'a'}}, 1},
+		"ByKey without keys": {options{}, [4][]byte{}, 3},
+		"ByKey, empty keys":  {options{}, [4][]byte{{}, {}, {}, nil}, 1},
+		"ByPartition":        {options{Order: pawl.ByPartition}, [4][]byte{{'a'}, {'b'}, nil, {'c'}}, 0},
+		"Unordered":          {options{Order: pawl.Unordered}, [4][]byte{{'a'}, {'a'}, {'a'}, {'a'}}, 3},
+		"OrderKey":           {options{OrderKey: parity}, [4][]byte{{'a'}, {'a'}, {'b'}, {'a'}}, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, calls, fake, 1, func(t *testing.T, w *world) {
+				var records []*kgo.Record
+				for i, key := range c.keys {
+					records = append(records, &kgo.Record{Topic: w.Topic, Key: key, Value: []byte(strconv.Itoa(i))})
+				}
+				w.Kafka.Produce(t, records...)
+				held := newGate(t)
+				m := w.start(func(ctx context.Context, m message) error {
+					if m.Value == 0 {
+						return held.wait(ctx, m)
+					}
+					return nil
+				}, c.options)
+				m.await(c.free, 0)
+				w.until("the held call", func() bool { return len(w.of(string(c.keys[0]), 0)) == 1 })
+				released := time.Now()
+				held.open()
+				m.await(4, 0)
+				early := 0
+				for _, r := range w.all() {
+					if r.value > 0 && r.began.Before(released) {
+						early++
+					}
+				}
+				if early != c.free {
+					t.Errorf("%d records went past the held one, want %d", early, c.free)
+				}
+			})
+		})
+	}
+}
+
+func TestThousandsOfCallsRunAtOnceOnThreePartitions(t *testing.T) {
+	const workers = 2000
+	each(t, calls, testenv.Kafka, 3, func(t *testing.T, w *world) {
+		w.produce(1, named("k", workers+300)...)
+		var running atomic.Int64
+		held := newGate(t)
+		m := w.start(func(ctx context.Context, m message) error {
+			defer running.Add(-1)
+			if n := running.Add(1); n > workers {
+				t.Errorf("%d calls run at once", n)
+			}
+			return held.wait(ctx, m)
+		}, options{Workers: workers})
+		w.until("every worker to be busy", func() bool { return running.Load() >= workers })
+		held.open()
+		m.await(workers+300, 0)
+	})
+}
+
+func TestTheIdempotencyKeyFollowsTheRecordAcrossAttemptsAndInstances(t *testing.T) {
+	each(t, calls, testenv.Kafka, 2, func(t *testing.T, w *world) {
+		w.produce(2, named("k", 6)...)
+		first := w.start(newGate(t).failing(errBroken), options{Retry: pawl.Retry{Attempts: pawl.Forever, Delay: quickly.Delay}})
+		w.until("a second attempt", func() bool { return len(w.of("k0", 0)) > 1 })
+		first.stop()
+		w.start(succeed, options{}).await(12, 0)
+
+		records := map[string]string{}
+		for _, r := range w.all() {
+			name := r.key + "/" + strconv.Itoa(r.value)
+			if other, seen := records[r.idempotencyKey]; seen && other != name {
+				t.Errorf("%s and %s share an idempotency key", name, other)
+			}
+			records[r.idempotencyKey] = name
+		}
+		if len(records) != 12 {
+			t.Errorf("12 records had %d idempotency keys", len(records))
+		}
+	})
+}
+
+func TestScatteredStuckKeysNeverOverflowTheCommitMetadata(t *testing.T) {
+	// With every second record held, the done ranges would take 5,300 characters.
+	const records = 4000
+	each(t, []kind{noStore}, testenv.RealKafka, 1, func(t *testing.T, w *world) {
+		w.produce(1, named("k", records)...)
+		w.tune = func(c *pawl.Config) { c.Grace = 10 * time.Millisecond }
+		held := newGate(t)
+		var passed atomic.Int64
+		first := w.start(func(ctx context.Context, m message) error {
+			if m.Offset%2 == 0 {
+				return held.wait(ctx, m)
+			}
+			passed.Add(1)
+			return nil
+		}, options{Workers: records})
+		w.until("hundreds of ranges, all committed", func() bool {
+			return settled(passed.Load) > 500 && first.counts().Handled == passed.Load()
+		})
+		t.Logf("%d ranges in %d characters", passed.Load(), len(w.Kafka.Committed(t, w.Name, w.Topic)[0].Metadata))
+		first.stop()
+		w.start(succeed, options{}).await(records-int(passed.Load()), 0)
+		succeeded := map[string]bool{}
+		for _, r := range w.all() {
+			if succeeded[r.key] {
+				t.Fatalf("%s was called again after it had succeeded", r.key)
+			}
+			succeeded[r.key] = r.succeeded
+		}
+	})
+}
+
+// settled returns a reading once it has stopped changing.
+func settled(read func() int64) int64 {
+	for last := read(); ; {
+		time.Sleep(500 * time.Millisecond)
+		now := read()
+		if now == last {
+			return now
+		}
+		last = now
+	}
+}
