@@ -132,7 +132,10 @@ type Result struct {
 
 // pace adapts batches to how the store is doing.
 type pace struct {
-	records   int
+	records int
+	// overhead is about what a batch takes however small it is. Shrinking
+	// batches for that would leave a distant store with one record in each.
+	overhead  time.Duration
 	wary      int
 	soloUntil time.Time
 	failures  int
@@ -227,7 +230,11 @@ func (t *Topic[P]) adapt(now time.Time, b *Batch[P], result Result) {
 		}
 	}
 	pace.wary = max(0, pace.wary-1)
-	switch took := now.Sub(b.started); {
+	took := now.Sub(b.started)
+	if len(b.Items) <= 1 || took < pace.overhead {
+		pace.overhead = took
+	}
+	switch took -= pace.overhead; {
 	case result.RolledBack:
 		// Aim for about the distance between two bad records.
 		pace.records, pace.wary = (pace.records+2*done)/3, 8

@@ -194,6 +194,16 @@ func TestARecordThatIsTakenBackIsSavedOnlyAfterItsNewCallSucceeds(t *testing.T) 
 	s.wantCounts(0, 0)
 }
 
+func TestATopicWithNoPartitionsReportsNoOpenBreaker(t *testing.T) {
+	s := newScript(t, withBreaker)
+	s.arrive(s.p, "a")
+	s.run(0, failAll(core.Unavailable))
+	s.Lose(s.p)
+	s.wantBreaker(false)
+	s.assign(0)
+	s.wantBreaker(true)
+}
+
 func TestWithNoBreakerEveryFailureCounts(t *testing.T) {
 	inBothModes(t, core.Config{}, func(s *script) {
 		s.arrive(s.p, keys("k", 50)...)

@@ -86,6 +86,16 @@ func TestBatchesAreCappedInBytesAndShrinkWhenSlow(t *testing.T) {
 	s.want(len(s.batches[0].Items) == 20, "%d records follow a quick batch of 10", len(s.batches[0].Items))
 }
 
+func TestAStoreThatIsAlwaysSlowStillGetsLargeBatches(t *testing.T) {
+	s := newScript(t, core.Config{})
+	s.arrive(s.p, keys("k", 2000)...)
+	for range 20 {
+		s.now = s.now.Add(2 * core.BatchTime)
+		s.commit(succeed)
+	}
+	s.want(len(s.batches[0].Items) == 100, "batches have %d records", len(s.batches[0].Items))
+}
+
 func TestADeadlockMakesBatchesTakeTurns(t *testing.T) {
 	s := newScript(t, core.Config{Transactions: 4})
 	s.arrive(s.p, "a")
