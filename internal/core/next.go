@@ -82,7 +82,8 @@ func (t *Topic[P]) reviewBuffers(actions *Actions[P]) {
 	// With a stamp, ready records may be waiting for room in it, and say nothing
 	// about whether the other partitions have work.
 	enough := 2*t.config.Workers + 2*t.config.BatchRecords*t.config.Transactions
-	actions.Hungry = (ready < enough || t.config.StampBytes > 0) && t.bytes < 2*t.config.BufferBytes
+	limit := t.config.BufferBytes + max(t.config.BufferBytes, t.config.Overshoot)
+	actions.Hungry = (ready < enough || t.config.StampBytes > 0) && t.bytes < limit
 }
 
 // review looks after each partition's idle progress and its way out.

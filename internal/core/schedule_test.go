@@ -299,6 +299,15 @@ func TestAStuckKeyStopsFetchingOnlyWhenItFillsTheBuffer(t *testing.T) {
 	s.want(s.p.Full() && !s.last.Hungry, "fetching goes on with 200 of 100 bytes held")
 }
 
+func TestAPollThatOvershootsOnePartitionDoesNotStopTheOthers(t *testing.T) {
+	s := newScript(t, core.Config{BufferBytes: 100, Overshoot: 1000})
+	s.assign(1)
+	s.arrive(s.p, slices.Repeat([]string{"stuck"}, 100)...)
+	s.want(s.p.Full() && s.last.Hungry, "fetching is stopped for all partitions or for none")
+	s.arrive(s.p, slices.Repeat([]string{"stuck"}, 10)...)
+	s.want(!s.last.Hungry, "fetching goes on beyond the overshoot")
+}
+
 func BenchmarkRecordThroughTheCore(b *testing.B) {
 	for name, workers := range map[string]int{"Apply": 0, "Call": 1000} {
 		b.Run(name, func(b *testing.B) {

@@ -23,6 +23,10 @@ type Config struct {
 	Transactions int
 	BatchRecords int
 	BufferBytes  int
+	// Overshoot is how much one poll can add to a full partition. The topic may
+	// exceed BufferBytes by that or by BufferBytes, whichever is more, so that
+	// one full partition does not stop the fetching of the others.
+	Overshoot int
 	// StampBytes limits the encoded done ranges; 0 is no limit.
 	StampBytes int
 	// Rate is attempts a second; 0 is no limit.

@@ -93,7 +93,8 @@ func (w *world) configure() {
 	w.config = core.Config{
 		Transactions: pick(w, 1, 2, 4), BatchRecords: pick(w, 1, 4, 30, 2000), BufferBytes: pick(w, 500, 4000, 1<<20),
 		Rate: pick[float64](w, 0, 0, 0, 15, 200), BreakAfter: pick(w, 0, 2, 10), Seed: w.Uint64(),
-		Retry: core.Retry{Attempts: 4, Delay: pick(w, 10*time.Millisecond, time.Second), MaxDelay: pick(w, 0, 4*time.Second)},
+		Overshoot: pick(w, 0, pollRecords*maxRecordSize),
+		Retry:     core.Retry{Attempts: 4, Delay: pick(w, 10*time.Millisecond, time.Second), MaxDelay: pick(w, 0, 4*time.Second)},
 	}
 	if w.hasStore = w.chance(0.66); w.hasStore {
 		// Without touches, nothing but the core's own Wake hides a stall.
@@ -124,7 +125,7 @@ func (w *world) heldUp() error {
 
 func (w *world) verdict() error {
 	// A poll that is under way when the limit is reached still arrives.
-	limit := 2*w.config.BufferBytes + pollRecords*maxRecordSize
+	limit := w.config.BufferBytes + max(w.config.BufferBytes, w.config.Overshoot) + pollRecords*maxRecordSize
 	all := []error{w.ledger.NothingLost(), w.ledger.InOrder(), w.ledger.OnlyBadDeadLettered(), check.MemoryBounded(int64(w.peakBytes), int64(limit))}
 	if w.hasStore {
 		all = append(all, w.ledger.AppliedOnce())
