@@ -4,7 +4,6 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
-	"math"
 	"strings"
 	"time"
 
@@ -28,7 +27,7 @@ func (dialect) NoWait() string    { return " FOR UPDATE NOWAIT" }
 
 func (dialect) MigrationLock() (lock, unlock []string) {
 	return []string{"DO GET_LOCK(CONCAT('pawl:migrate:', CRC32(DATABASE())), -1)"},
-		[]string{"DO RELEASE_LOCK(CONCAT('pawl:migrate:', CRC32(DATABASE())))"}
+		[]string{"COMMIT", "DO RELEASE_LOCK(CONCAT('pawl:migrate:', CRC32(DATABASE())))"}
 }
 
 func (dialect) OnConflict(key, assignment string) string {
@@ -50,25 +49,52 @@ func forEachMark(call string, marks []int64) string {
 	for i, mark := range marks {
 		calls[i] = fmt.Sprintf(call, fmt.Sprintf("'pawl:%x'", mark))
 	}
-	return strings.Join(calls, ",")
+	return strings.Join(calls, "+")
 }
 
 // Opening turns autocommit off instead of sending BEGIN: after a deadlock has
 // rolled the transaction back, later statements would commit one by one.
 func (dialect) Opening(marks []int64, limits store.Limits) []*store.Statement {
-	return store.Plain(
-		fmt.Sprintf("SET @pawl_lock_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = %.0f, autocommit = 0",
-			math.Ceil(limits.LockWait.Seconds())),
+	opening := store.Plain(
+		// One limit is for row locks, and the other for tables, as during an ALTER.
+		fmt.Sprintf("SET @pawl_row_wait = @@innodb_lock_wait_timeout, @pawl_table_wait = @@lock_wait_timeout, "+
+			"innodb_lock_wait_timeout = %[1]d, lock_wait_timeout = %[1]d, autocommit = 0", max(1, limits.LockWait/time.Second)),
 		"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
-		"DO "+forEachMark("GET_LOCK(%s,0)", marks),
+		"SELECT "+forEachMark("GET_LOCK(%s,0)", marks),
 	)
+	// A transaction without its marks could never be evicted.
+	opening[2].Each = func(row store.Row) error {
+		var taken int
+		if err := row.Scan(&taken); err != nil || taken == len(marks) {
+			return err
+		}
+		return store.ErrMarkHeld
+	}
+	return opening
 }
 
 func (dialect) Restore(marks []int64) []*store.Statement {
 	return store.Plain(
-		"SET innodb_lock_wait_timeout = @pawl_lock_wait, autocommit = 1, @pawl_lock_wait = NULL",
+		"SET innodb_lock_wait_timeout = @pawl_row_wait, lock_wait_timeout = @pawl_table_wait, autocommit = 1, "+
+			"@pawl_row_wait = NULL, @pawl_table_wait = NULL",
 		"DO "+forEachMark("RELEASE_LOCK(%s)", marks),
 	)
+}
+
+// Ends adds the statements before which MySQL commits by itself.
+func (d dialect) Ends(sql string) bool {
+	verb, rest := store.Word(sql)
+	switch verb {
+	case "ALTER", "RENAME", "TRUNCATE", "LOCK", "GRANT", "REVOKE", "ANALYZE", "OPTIMIZE", "REPAIR", "FLUSH":
+		return true
+	case "CREATE", "DROP":
+		next, _ := store.Word(rest)
+		return next != "TEMPORARY"
+	case "SET":
+		tokens, _ := tokenize(rest)
+		return count(tokens, "AUTOCOMMIT") > 0
+	}
+	return d.Standard.Ends(sql)
 }
 
 // Evict names the connection in the same statement that ends it, because

@@ -3,6 +3,7 @@
 package mysqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -68,42 +69,55 @@ func New(db *sql.DB) *pawl.Store[*sql.Tx] {
 type mysqlDriver struct {
 	dialect
 	db *sql.DB
-	// Until Probe has run, the driver assumes the least.
-	pipelined, foundRows atomic.Bool
+	// probed is nil until Probe has run, and the driver then assumes the least.
+	probed atomic.Pointer[abilities]
+}
+
+// abilities is what the pool's connections can do.
+type abilities struct {
+	pipelined, foundRows bool
+	// strict says that a bad value is an error in an INSERT of several rows too.
+	strict bool
+	// packetBytes is how much text is joined into one packet.
+	packetBytes int
 }
 
 func (d *mysqlDriver) Transactions() int { return sqlconn.Transactions(d.db) }
 
 func (d *mysqlDriver) Acquire(ctx context.Context) (store.Conn, error) {
-	borrowed, err := sqlconn.Acquire(ctx, d.db, nil)
+	borrowed, err := sqlconn.Acquire(ctx, d.db, d, nil)
 	if err != nil {
 		return nil, err
 	}
-	return conn{Conn: borrowed, pipelined: d.pipelined.Load(), foundRows: d.foundRows.Load()}, nil
+	return conn{borrowed, cmp.Or(d.probed.Load(), &abilities{})}, nil
 }
 
 // Probe tries the settings out, since a *sql.DB does not reveal its DSN.
 func (d *mysqlDriver) Probe(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, store.OperationTime)
 	defer cancel()
-	c, err := sqlconn.Acquire(ctx, d.db, nil)
+	c, err := sqlconn.Acquire(ctx, d.db, d, nil)
 	if err != nil {
 		return "", err
 	}
 	defer c.Release()
 
 	var autocommit bool
-	if err := c.SQL.QueryRowContext(ctx, "SELECT @@autocommit").Scan(&autocommit); err != nil {
+	var mode string
+	var packetLimit int
+	if err := c.SQL.QueryRowContext(ctx, "SELECT @@autocommit, @@sql_mode, @@max_allowed_packet").Scan(&autocommit, &mode, &packetLimit); err != nil {
 		return "", err
 	}
+	// Escaping may double a packet, and markers add to it.
+	can := &abilities{strict: strings.Contains(mode, "STRICT_"), packetBytes: min(1<<20, packetLimit/4)}
 	if !autocommit {
 		return "", fmt.Errorf("%w: its connections start with autocommit off; add autocommit=1 to the DSN", store.ErrUnsuitable)
 	}
 	unchanged := store.Statement{SQL: "UPDATE pawl_migrations SET version = 1 WHERE version = 1"}
-	if err := c.RunOne(ctx, &unchanged, false); err != nil {
+	if err := c.RunOne(ctx, &unchanged, unchanged.SQL, nil, false); err != nil {
 		return "", err
 	}
-	d.foundRows.Store(unchanged.Count == 1)
+	can.foundRows = unchanged.Count == 1
 
 	err = c.Driver(func(raw driver.Conn) error {
 		result, err := raw.(driver.ExecerContext).ExecContext(ctx, "DO ?; DO 1", []driver.NamedValue{{Ordinal: 1, Value: int64(1)}})
@@ -113,10 +127,13 @@ func (d *mysqlDriver) Probe(ctx context.Context) (string, error) {
 		return err
 	})
 	if _, refused := errors.AsType[*mysql.MySQLError](err); refused || errors.Is(err, driver.ErrSkip) {
+		d.probed.Store(can)
 		return "MySQL statements are not pipelined, which costs a round trip or two each and most of pawl's speed: " +
 			"open the database with mysqlstore.Open, or add multiStatements=true&interpolateParams=true to the DSN", nil
 	}
-	d.pipelined.Store(err == nil)
+	if can.pipelined = err == nil; can.pipelined {
+		d.probed.Store(can)
+	}
 	return "", err
 }
 
@@ -129,7 +146,7 @@ func (*mysqlDriver) Classify(err error) store.Class {
 	case 1205, 1213, 3101, 3572: // lock wait, deadlock, certification, NOWAIT
 		return store.Conflict
 	case 1021, 1030, 1037, 1040, 1041, 1114, 1197, 1203, 1206, 1226, // full, or out of resources
-		1290, 1792, 1836: // read-only
+		1290, 1792, 1836, 3989: // read-only
 		return store.Outage
 	case 1146:
 		return store.MissingTable
@@ -139,7 +156,8 @@ func (*mysqlDriver) Classify(err error) store.Class {
 	return store.Other
 }
 
-var quotedValue = regexp.MustCompile(`(?s)(entry|value:?|near|double|text:) ["'].*?["']( for | at line |$)`)
+// A value may hold anything, so the match runs to the last words that can follow one.
+var quotedValue = regexp.MustCompile(`(?s)(entry|value:?|near|double|text:) (?:["'].*["']( for (?:key|column|function) | at line | at position )|["'].*)`)
 
 func (*mysqlDriver) Redact(err error) string {
 	text := err.Error()

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/go-sql-driver/mysql"
@@ -17,19 +18,17 @@ import (
 	"github.com/pawl/pawl/internal/store"
 )
 
-// packetBytes is how much text is joined into one packet. Even doubled by
-// escaping, it stays under the 4 MB that small servers allow.
-const packetBytes = 1 << 20
-
 type conn struct {
 	*sqlconn.Conn
-	pipelined, foundRows bool
+	*abilities
 }
 
 // step is a statement on its way to the server.
 type step struct {
 	*store.Statement
 	shape *shape
+	// args are the statement's arguments as the driver will send them.
+	args []any
 	// index is the position in the caller's list.
 	index int
 }
@@ -66,23 +65,26 @@ func (c conn) plan(statements []*store.Statement) (steps []step, finish []func()
 			form = newShape(s.SQL)
 			shapes[s.SQL] = form
 		}
+		args, err := c.convert(s.Args)
 		switch {
+		case err != nil:
+			return nil, nil, i, err
 		case form.several:
 			return nil, nil, i, errors.New("queue one statement at a time")
 		case form.joinable && form.placeholders != len(s.Args):
 			return nil, nil, i, fmt.Errorf("the statement has %d placeholders and %d arguments", form.placeholders, len(s.Args))
-		case s.Counted && !s.Changes && !c.foundRows && form.isUpdate():
+		case s.Counted && !s.Changes && !c.foundRows && form.verb == "UPDATE":
 			// This connection counts changed rows, where every other store
 			// counts matched ones. So count those first.
 			query, skipped, ok := form.matching()
 			if !ok {
 				return nil, nil, i, errors.New("counting the rows that this UPDATE matches needs clientFoundRows=true in the DSN, which mysqlstore.Open sets")
 			}
-			matched := &store.Statement{SQL: query, Args: s.Args[skipped:], Counted: true}
-			steps = append(steps, step{matched, newShape(query), i})
+			matched := &store.Statement{SQL: query, Counted: true}
+			steps = append(steps, step{matched, newShape(query), args[skipped:], i})
 			finish = append(finish, func() { s.Count = max(s.Count, matched.Count) })
 		}
-		steps = append(steps, step{s, form, i})
+		steps = append(steps, step{s, form, args, i})
 	}
 	return steps, finish, store.Unknown, nil
 }
@@ -91,10 +93,10 @@ func (c conn) packetLength(steps []step) int {
 	size := 0
 	for i, s := range steps {
 		size += len(s.SQL)
-		for _, arg := range s.Args {
+		for _, arg := range s.args {
 			size += argumentSize(arg)
 		}
-		if !c.pipelined || !s.shape.joinable || size > packetBytes {
+		if !c.pipelined || !s.shape.joinable || size > c.packetBytes {
 			return max(i, 1)
 		}
 	}
@@ -113,36 +115,56 @@ func argumentSize(arg any) int {
 	return 24
 }
 
-// appendArguments passes JSON in a []byte as text. The driver would write it as
-// a binary string, which a JSON column refuses, though it accepts the same
-// argument in a prepared statement.
-func appendArguments(all, args []any) []any {
-	for _, arg := range args {
-		if text, ok := arg.([]byte); ok && json.Valid(text) && utf8.Valid(text) {
+// convert resolves pointers and Valuers, and passes JSON in a []byte as text. The
+// driver would write it as a binary string, which a JSON column refuses, though
+// it accepts the same argument in a prepared statement.
+func (c conn) convert(args []any) ([]any, error) {
+	converted := make([]any, len(args))
+	for i, arg := range args {
+		switch arg.(type) {
+		case string, int64, int, []byte:
+		default:
+			var err error
+			if arg, err = c.Convert(arg); err != nil {
+				return nil, fmt.Errorf("argument %d: %w", i+1, err)
+			}
+		}
+		if text, ok := arg.([]byte); ok && looksLikeJSON(text) && json.Valid(text) && utf8.Valid(text) {
 			arg = string(text)
 		}
-		all = append(all, arg)
+		converted[i] = arg
 	}
-	return all
+	return converted, nil
 }
 
-func (c conn) send(ctx context.Context, steps []step, exact bool) (int, error) {
+// looksLikeJSON spares most binary arguments the cost of a failed validation.
+func looksLikeJSON(text []byte) bool {
+	return len(text) > 0 && strings.IndexByte("{[\"-0123456789tfn \t\r\n", text[0]) >= 0
+}
+
+func (c conn) send(ctx context.Context, steps []step, exact bool) (failed int, err error) {
 	if len(steps) == 1 {
 		s := steps[0]
-		alone := store.Statement{SQL: s.shape.text, Args: appendArguments(nil, s.Args), Each: s.Each}
-		err := c.RunOne(ctx, &alone, s.shape.returnsRows || !s.shape.joinable && s.Each != nil)
-		s.Count = alone.Count
-		return s.index, err
+		return s.index, c.RunOne(ctx, s.Statement, s.shape.text, s.args, s.shape.returnsRows || !s.shape.joinable && s.Each != nil)
 	}
 	// Only result sets show how far the server got, and they are not free.
 	reads := exact || slices.ContainsFunc(steps, func(s step) bool { return s.shape.returnsRows })
-	p := join(steps, exact, reads)
-	if !reads {
-		return store.Unknown, c.exec(ctx, p)
+	p := c.join(steps, exact, reads)
+	if reads {
+		failed, err = c.query(sqlconn.Own(ctx, true), p)
+	} else {
+		err = c.exec(sqlconn.Own(ctx, true), p)
 	}
-	failed, err := c.query(ctx, p)
-	if _, refused := errors.AsType[*mysql.MySQLError](err); !exact || !refused && failed == p.results[0].index {
-		// An argument that cannot be encoded fails before anything is sent.
+	if errors.Is(err, sqlconn.ErrNeedsPreparing) {
+		// The packet is over a limit that the DSN sets.
+		half := len(steps) / 2
+		if failed, err := c.send(ctx, steps[:half], exact); err != nil {
+			return failed, err
+		}
+		return c.send(ctx, steps[half:], exact)
+	}
+	if _, refused := errors.AsType[*mysql.MySQLError](err); !exact || !refused && ctx.Err() == nil && failed == p.results[0].index {
+		// An argument that cannot be written as text fails before anything is sent.
 		failed = store.Unknown
 	}
 	return failed, err
@@ -157,21 +179,25 @@ type packet struct {
 	results []step
 }
 
-func join(steps []step, exact, reads bool) *packet {
+func (c conn) join(steps []step, exact, reads bool) *packet {
 	p := &packet{}
-	mergeable := func(s step) bool { return !exact && s.shape.rowEnd > 0 && !s.needsResult() }
+	// The last INSERT of a run stays by itself, for LAST_INSERT_ID() to name its row.
+	mergeable := func(i int) bool {
+		s := steps[i]
+		return c.strict && !exact && s.shape.rowEnd > 0 && !s.needsResult() && i+1 < len(steps) && steps[i+1].shape == s.shape
+	}
 	for i := 0; i < len(steps); i++ {
 		s := steps[i]
 		if i > 0 {
 			p.text.WriteByte(';')
 		}
-		p.args = appendArguments(p.args, s.Args)
+		p.args = append(p.args, s.args...)
 		form := s.shape
 		p.text.WriteString(form.text[:form.rowEnd])
-		for ; mergeable(s) && i+1 < len(steps) && steps[i+1].shape == form && mergeable(steps[i+1]); i++ {
+		for ; mergeable(i) && mergeable(i+1); i++ {
 			p.text.WriteByte(',')
 			p.text.WriteString(form.text[form.rowStart:form.rowEnd])
-			p.args = appendArguments(p.args, steps[i+1].Args)
+			p.args = append(p.args, steps[i+1].args...)
 		}
 		p.text.WriteString(form.text[form.rowEnd:])
 
@@ -190,8 +216,6 @@ func (c conn) exec(ctx context.Context, p *packet) error {
 	if _, err := c.SQL.ExecContext(ctx, p.text.String(), p.args...); err != nil {
 		return err
 	}
-	// The driver falls back on a prepared statement for a packet that it finds
-	// too large, but then the server has refused the semicolons above.
 	result, ok := c.LastResult().(mysql.Result)
 	if !ok {
 		return nil
@@ -207,13 +231,14 @@ func (c conn) exec(ctx context.Context, p *packet) error {
 }
 
 func (c conn) query(ctx context.Context, p *packet) (failed int, err error) {
+	p.results[0].Began = time.Now()
 	rows, err := c.SQL.QueryContext(ctx, p.text.String(), p.args...)
 	if err != nil {
 		return p.results[0].index, err
 	}
 	defer rows.Close()
 	for i, s := range p.results {
-		if i > 0 && !rows.NextResultSet() {
+		if s.Began = time.Now(); i > 0 && !rows.NextResultSet() {
 			return s.index, cmp.Or(rows.Err(), errors.New("a statement gave no result"))
 		}
 		if err := readResult(rows, s); err != nil {

@@ -11,6 +11,8 @@ type shape struct {
 	text         string
 	tokens       []token
 	placeholders int
+	// verb is the first word, or the one that a WITH leads up to.
+	verb string
 	// several says that the text holds more than one statement.
 	several bool
 	// joinable says that it is certain whether the statement returns rows.
@@ -40,7 +42,8 @@ func skipTo(sql string, from int, closer string) int {
 }
 
 // tokenize drops comments. plain is false if the server might see more than the
-// tokens show: an executable comment, or a quote or comment that never ends.
+// tokens show: an executable comment, a quote or comment that never ends, or a
+// backslash before a quote, whose meaning depends on sql_mode.
 func tokenize(sql string) (tokens []token, plain bool) {
 	plain, depth := true, 0
 	for i := 0; i < len(sql); {
@@ -48,7 +51,7 @@ func tokenize(sql string) (tokens []token, plain bool) {
 		switch i++; {
 		case c <= ' ':
 			continue
-		case c == '#', strings.HasPrefix(rest, "--") && (len(rest) == 2 || rest[2] <= ' '):
+		case c == '#', strings.HasPrefix(rest, "--") && (len(rest) == 2 || rest[2] <= ' ' || rest[2] == 0x7f):
 			i = skipTo(sql, i, "\n")
 			continue
 		case strings.HasPrefix(rest, "/*"):
@@ -59,6 +62,7 @@ func tokenize(sql string) (tokens []token, plain bool) {
 			for ; i < len(sql) && sql[i] != c; i++ {
 				if sql[i] == '\\' && c != '`' {
 					i++
+					plain = plain && i < len(sql) && sql[i] != c
 				}
 			}
 			plain = plain && i < len(sql)
@@ -84,24 +88,27 @@ func newShape(sql string) *shape {
 		tokens = tokens[:len(tokens)-1]
 	}
 	s := &shape{text: sql, tokens: tokens, placeholders: count(tokens, "?")}
-	if len(tokens) == 0 || !plain {
+	if len(tokens) == 0 {
+		return s
+	}
+	if s.verb = tokens[0].text; s.verb == "WITH" {
+		if i := s.find("SELECT", "UPDATE", "DELETE"); i >= 0 {
+			s.verb = tokens[i].text
+		}
+	}
+	if !plain {
+		s.returnsRows = s.verb == "SELECT"
 		return s
 	}
 	s.text, s.several = sql[:tokens[len(tokens)-1].end], count(tokens, ";") > 0
-	verb := tokens[0].text
-	if verb == "WITH" {
-		if i := s.find("SELECT", "UPDATE", "DELETE"); i >= 0 {
-			verb = tokens[i].text
-		}
-	}
-	switch verb {
+	switch s.verb {
 	case "SELECT", "(":
 		s.returnsRows = count(tokens, "INTO") == 0
 		s.joinable = true
 	case "INSERT", "UPDATE", "DELETE", "REPLACE", "SET", "DO":
 		s.joinable = count(tokens, "RETURNING") == 0
 	}
-	if s.joinable && verb == "INSERT" {
+	if s.joinable && s.verb == "INSERT" {
 		s.findRow()
 	}
 	return s
@@ -128,7 +135,7 @@ func (s *shape) find(texts ...string) int {
 // statement's results: no subquery, and no function but a few pure ones.
 func (s *shape) findRow() {
 	open := s.find("VALUES", "VALUE") + 1
-	if open == 0 || open >= len(s.tokens) || s.tokens[open].text != "(" || count(s.tokens, "SELECT", "TABLE", "@", "IGNORE") > 0 {
+	if open == 0 || open >= len(s.tokens) || s.tokens[open].text != "(" || count(s.tokens, "SELECT", "TABLE", "@", "IGNORE", "SET") > 0 {
 		return
 	}
 	length := slices.IndexFunc(s.tokens[open+1:], func(t token) bool { return t.depth == 0 })
@@ -136,7 +143,7 @@ func (s *shape) findRow() {
 		return
 	}
 	end := open + 1 + length
-	if count(s.tokens[open:end], "?") != s.placeholders || end+1 < len(s.tokens) && s.tokens[end+1].text == "," {
+	if count(s.tokens[open:end], "?") != s.placeholders || end+1 < len(s.tokens) && count(s.tokens[end+1:end+2], "ON", "AS") == 0 {
 		return
 	}
 	for i := open + 1; i+1 < len(s.tokens); i++ {
@@ -152,13 +159,11 @@ func (s *shape) findRow() {
 var pureCalls = strings.Fields(`VALUES IF IFNULL NULLIF COALESCE GREATEST LEAST ABS CONCAT LOWER UPPER CAST
 	NOW CURRENT_TIMESTAMP UTC_TIMESTAMP FROM_UNIXTIME UUID_TO_BIN UNHEX AND OR NOT IN WHEN THEN ELSE`)
 
-func (s *shape) isUpdate() bool { return s.find("UPDATE") == 0 }
-
 // matching returns a query that counts and locks the rows that an UPDATE of
 // one table will match, and how many leading arguments it does not take.
 func (s *shape) matching() (query string, skipped int, ok bool) {
-	set, where := s.find("SET"), s.find("WHERE")
-	if set < 2 || s.find("LIMIT", "ORDER") >= 0 || count(s.tokens[:set], ",", "JOIN", "(", "IGNORE", "LOW_PRIORITY") > 0 {
+	set, where := s.find("SET"), s.find("WHERE", "ORDER", "LIMIT")
+	if !s.joinable || set < 2 || where >= 0 && where < set || s.tokens[0].text != "UPDATE" || count(s.tokens[:set], ",", "JOIN", "(", "IGNORE", "LOW_PRIORITY") > 0 {
 		return "", 0, false
 	}
 	query, skipped = "SELECT 1 FROM "+s.text[s.tokens[1].start:s.tokens[set].start], s.placeholders

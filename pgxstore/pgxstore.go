@@ -3,6 +3,7 @@
 package pgxstore
 
 import (
+	"cmp"
 	"context"
 	"net"
 
@@ -59,12 +60,10 @@ func (c *poolConn) Native(ctx context.Context) (any, func() error, error) {
 		}
 		c.tx = tx
 	}
-	handle := &guardedTx{Tx: c.tx}
-	return handle, func() error {
-		if handle.ended {
-			return store.ErrEnded
-		}
-		return postgres.Usable(c.conn)
+	lent := &loan{Loan: store.Loan{Rules: postgres.Dialect{}}}
+	return lentTx{Tx: c.tx, loan: lent}, func() error {
+		lent.closeResults()
+		return cmp.Or(lent.Return(), postgres.Usable(c.conn))
 	}, nil
 }
 
@@ -76,16 +75,3 @@ func (c *poolConn) Discard() {
 	c.pooled.Hijack()
 	_ = c.socket.Close()
 }
-
-// guardedTx keeps a handler from committing its writes without their progress.
-type guardedTx struct {
-	pgx.Tx
-	ended bool
-}
-
-func (tx *guardedTx) Commit(context.Context) error {
-	tx.ended = true
-	return store.ErrEnded
-}
-
-func (tx *guardedTx) Rollback(ctx context.Context) error { return tx.Commit(ctx) }

@@ -1,10 +1,10 @@
 package pgxstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -32,7 +32,7 @@ func (d sqlDriver) Transactions() int { return sqlconn.Transactions(d.db) }
 func (sqlDriver) Probe(context.Context) (string, error) { return "", nil }
 
 func (d sqlDriver) Acquire(ctx context.Context) (store.Conn, error) {
-	conn, err := sqlconn.Acquire(ctx, d.db, nil)
+	conn, err := sqlconn.Acquire(ctx, d.db, d, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -66,5 +66,5 @@ func (c sqlConn) Run(ctx context.Context, statements []*store.Statement, _ bool)
 
 func (c sqlConn) Native(ctx context.Context) (any, func() error, error) {
 	tx, finish, err := c.Conn.Native(ctx)
-	return tx, func() error { return errors.Join(finish(), c.withPgx(postgres.Usable)) }, err
+	return tx, func() error { return cmp.Or(finish(), c.withPgx(postgres.Usable)) }, err
 }

@@ -7,7 +7,6 @@ import (
 	"database/sql"
 	"embed"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/url"
 	"path/filepath"
@@ -105,7 +104,7 @@ func (d *sqliteDriver) Acquire(ctx context.Context) (store.Conn, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	borrowed, err := sqlconn.Acquire(ctx, d.db, func() { <-d.turn })
+	borrowed, err := sqlconn.Acquire(ctx, d.db, d, func() { <-d.turn })
 	if err != nil {
 		return nil, err
 	}
@@ -114,12 +113,26 @@ func (d *sqliteDriver) Acquire(ctx context.Context) (store.Conn, error) {
 
 type conn struct{ *sqlconn.Conn }
 
-var isQuery = regexp.MustCompile(`(?is)^(\s|--[^\n]*\n|/\*.*?\*/)*(SELECT|VALUES|WITH\b.*\)\s*SELECT)\b`)
+var (
+	returning    = regexp.MustCompile(`(?i)\bRETURNING\b`)
+	writeAfterAs = regexp.MustCompile(`(?i)\)\s*(INSERT|UPDATE|DELETE|REPLACE\s+INTO)\b`)
+)
+
+// returnsRows tells a query from a write, whose count only Exec reports.
+func returnsRows(sql string) bool {
+	switch verb, _ := store.Word(sql); verb {
+	case "INSERT", "UPDATE", "DELETE", "REPLACE":
+		return returning.MatchString(sql)
+	case "WITH":
+		return !writeAfterAs.MatchString(sql) || returning.MatchString(sql)
+	}
+	return true
+}
 
 // Run has no round trips to save, so it executes the statements one by one.
 func (c conn) Run(ctx context.Context, statements []*store.Statement, _ bool) (int, error) {
 	for i, s := range statements {
-		if err := c.RunOne(ctx, s, s.Each != nil || s.Counted && isQuery.MatchString(s.SQL)); err != nil {
+		if err := c.RunOne(ctx, s, s.SQL, s.Args, (s.Each != nil || s.Counted) && returnsRows(s.SQL)); err != nil {
 			return i, err
 		}
 	}
@@ -135,7 +148,7 @@ func (c conn) Native(ctx context.Context) (any, func() error, error) {
 			return err
 		}
 		if _, err := c.SQL.ExecContext(ctx, "BEGIN"); err == nil {
-			return fmt.Errorf("the handler ignored the error of a statement: %w", store.ErrRolledBack)
+			return errors.New("the handler ignored the error of a statement, which has rolled the transaction back")
 		}
 		return nil
 	}, err

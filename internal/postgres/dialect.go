@@ -29,7 +29,7 @@ func (Dialect) Migrations() fs.FS { return migrations }
 
 // MigrationLock implements store.Dialect. The number spells "pawl".
 func (Dialect) MigrationLock() (lock, unlock []string) {
-	return []string{"BEGIN", "SELECT pg_advisory_xact_lock(1885435756)"}, []string{"COMMIT"}
+	return []string{"BEGIN ISOLATION LEVEL READ COMMITTED", "SELECT pg_advisory_xact_lock(1885435756)"}, []string{"COMMIT"}
 }
 
 // Bind implements store.Dialect.

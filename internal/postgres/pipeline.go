@@ -86,14 +86,28 @@ func Usable(conn *pgx.Conn) error {
 // Classify implements store.Driver.
 func (Dialect) Classify(err error) store.Class {
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	// pgx names the step that failed only in its text.
+	if early, is := errors.AsType[pgx.ErrPreprocessingBatch](err); is && strings.Contains(early.Error(), "(build)") {
+		return store.BadArgument
+	}
 	if !ok || len(refusal.Code) < 2 {
 		return store.Other
 	}
 	switch refusal.Code {
 	case "40001", "40P01", "55P03":
 		return store.Conflict
-	case "25006":
+	case "0A000":
+		// A table has changed under a prepared statement, which pgx now drops.
+		if refusal.Routine == "RevalidateCachedQuery" {
+			return store.Conflict
+		}
+	case "25006", "26000", "42P05": // read-only; a pooler has mixed up prepared statements
 		return store.Outage
+	case "08P01":
+		// PgBouncer has this one code for all of its own errors.
+		if strings.Contains(refusal.Message, "authentication failed") {
+			return store.Denied
+		}
 	case "42P01":
 		return store.MissingTable
 	case "42501", "3D000", "3F000":
@@ -110,7 +124,7 @@ func (Dialect) Classify(err error) store.Class {
 
 var (
 	quoted    = regexp.MustCompile(`(?s)".*"`)
-	unencoded = regexp.MustCompile(`(?s)unable to encode .* into (\w+ format for \S+ \(OID \d+\)).*`)
+	unencoded = regexp.MustCompile(`(?s)unable to encode .* into (\w+ format for [^(]+ \(OID \d+\)).*`)
 )
 
 // Redact implements store.Driver. Class 22 is for errors about a value.

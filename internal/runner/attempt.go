@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -29,9 +30,7 @@ type attempt struct {
 	due []*Queued
 	// readers maps a locking read to the handler that is deciding on its result.
 	readers map[string]*Writes
-	// parked holds the handlers whose statements wait for one of those.
-	parked map[*Writes]bool
-	spans  []span
+	spans   []span
 	// doomed is the first fault; the transaction cannot commit after it.
 	doomed *fault
 }
@@ -114,6 +113,11 @@ func (a *attempt) execute() {
 		waiting = a.startEntries(waiting, start)
 		if len(waiting) == 0 && len(a.due) == 0 && !slices.ContainsFunc(a.queue, func(q *Queued) bool { return q.then != nil }) {
 			break
+		}
+		// Each step has a limit of its own, but a chain of them might never end.
+		if time.Since(start) > core.BatchTime+a.run.Timeout+a.sendTime() {
+			a.doomed = &fault{failure: a.run.classify(fmt.Errorf("its continuations did not finish: %w", a.run.timeLimit()))}
+			return
 		}
 		a.send(nil)
 		a.runContinuations()

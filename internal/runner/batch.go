@@ -86,6 +86,8 @@ type fault struct {
 	own bool
 	// inStatement says that an exact attempt could tell whose fault it is.
 	inStatement bool
+	// driverPanicked says that an argument's method panicked inside the driver.
+	driverPanicked bool
 	// stuck is closed when a handler that was left behind returns.
 	stuck <-chan struct{}
 }
@@ -113,25 +115,30 @@ func (b *batchRun) try(a *attempt) *fault {
 	a.tx = tx
 
 	if fault := a.supervise(a.execute); fault != nil {
-		alive := false
-		if fault.stuck != nil {
-			tx.Discard()
-		} else {
-			alive = tx.Rollback(b.ctx)
-		}
-		if !alive {
-			tx.Free(b.ctx)
-			fault.connectionBroke()
-		}
+		b.rollBack(tx, fault)
 		return fault
 	}
 	return b.commit(a)
 }
 
+func (b *batchRun) rollBack(tx *store.Tx, f *fault) {
+	if f.stuck != nil || f.driverPanicked {
+		tx.Discard()
+	} else if tx.Rollback(b.ctx) {
+		return
+	}
+	// A time limit or a bad argument breaks the connection itself, but a time
+	// limit also ends the wait for a database that hangs.
+	selfInflicted := f.driverPanicked || errors.Is(f.failure.Err, ErrTimeLimit) || b.Store.Classify(f.failure.Err) == store.BadArgument
+	if answered := tx.Free(b.ctx); !answered || !selfInflicted {
+		f.connectionBroke()
+	}
+}
+
 // connectionBroke withdraws the blame: whatever a handler made of the error,
-// the likely cause is the network. A time limit breaks the connection itself.
+// the likely cause is the network.
 func (f *fault) connectionBroke() {
-	if !errors.Is(f.failure.Err, ErrTimeLimit) && f.failure.Kind != core.Contended {
+	if f.failure.Kind != core.Contended {
 		f.failure.Kind = core.Interrupted
 	}
 }

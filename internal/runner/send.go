@@ -21,6 +21,8 @@ var (
 	lockingRead  = regexp.MustCompile(`(?i)\bFOR\s+(NO\s+KEY\s+)?UPDATE\b`)
 )
 
+func (a *attempt) sendTime() time.Duration { return store.StatementTime(a.run.Timeout) + sendSlack }
+
 // send makes one round trip with the queue, followed by own.
 func (a *attempt) send(own []*store.Statement) {
 	sending := a.takeQueue()
@@ -34,8 +36,13 @@ func (a *attempt) send(own []*store.Statement) {
 	for i, q := range sending {
 		statements[i], q.sent = &q.Statement, true
 	}
-	a.watch(store.StatementTime(a.run.Timeout) + sendSlack)
-	failed, err := a.tx.Run(a.ctx, append(statements, own...), a.exact)
+	a.watch(a.sendTime())
+	failed, returned := store.Unknown, false
+	err := protect(func() (err error) {
+		failed, err = a.tx.Run(a.ctx, append(statements, own...), a.exact)
+		returned = true
+		return err
+	})
 	switch {
 	case err == nil:
 		for _, q := range sending {
@@ -44,6 +51,11 @@ func (a *attempt) send(own []*store.Statement) {
 			}
 		}
 	case a.doomed != nil:
+	case !returned:
+		a.doomed = &fault{failure: a.run.classify(err), driverPanicked: true}
+	case len(sending) > 0 && a.ctx.Err() != nil && (failed < 0 || failed >= len(sending) || time.Since(sending[failed].Began) < a.run.Timeout):
+		// The statements before this one used the time up.
+		a.doomed = &fault{failure: a.run.classify(err), inStatement: true}
 	case failed >= len(sending) || len(sending) == 0:
 		a.doomed = a.run.ownFault(err)
 	case failed == store.Unknown:
@@ -84,36 +96,46 @@ func (a *attempt) takeQueue() (sending []*Queued) {
 	if a.readers == nil {
 		a.readers = map[string]*Writes{}
 	}
-	// Records that waited go last, behind the writes that they waited for.
-	var ordered, waited []*Queued
+	// Locking reads go last, with what their records queued after them. A write
+	// that ran between a read and its decision would be overwritten.
+	var reads []*Queued
+	reading, locking := map[*Writes]bool{}, map[string]bool{}
 	for _, q := range a.queue {
-		if a.parked[q.owner] {
-			waited = append(waited, q)
-		} else {
-			ordered = append(ordered, q)
-		}
-	}
-	a.queue = nil
-	waiting := map[*Writes]bool{}
-	locking := map[string]bool{}
-	for _, q := range append(ordered, waited...) {
-		if q.then != nil && q.Statement.Each != nil && !waiting[q.owner] {
+		if q.then != nil {
 			locks, known := locking[q.SQL]
 			if !known {
-				// Without row locks, every read in a transaction is a locking one.
-				locks = a.run.Store.NoWait() == "" || lockingRead.MatchString(q.SQL)
+				locks = a.isLockingRead(q.SQL)
 				locking[q.SQL] = locks
 			}
-			waiting[q.owner] = locks && !a.takeRead(q)
+			if locks {
+				reading[q.owner] = true
+			}
 		}
-		if waiting[q.owner] {
-			a.queue = append(a.queue, q)
+		if reading[q.owner] {
+			reads = append(reads, q)
 		} else {
 			sending = append(sending, q)
 		}
 	}
-	a.parked = waiting
+	a.queue = nil
+	waiting := map[*Writes]bool{}
+	for _, q := range reads {
+		if waiting[q.owner] || q.then != nil && locking[q.SQL] && !a.takeRead(q) {
+			waiting[q.owner], a.queue = true, append(a.queue, q)
+		} else {
+			sending = append(sending, q)
+		}
+	}
 	return sending
+}
+
+func (a *attempt) isLockingRead(sql string) bool {
+	if a.run.Store.NoWait() != "" {
+		return lockingRead.MatchString(sql)
+	}
+	// Without row locks, every read in a transaction is a locking one.
+	verb, _ := store.Word(sql)
+	return verb == "SELECT" || verb == "WITH"
 }
 
 // takeRead reports whether no other record is deciding on the same read.
@@ -121,9 +143,14 @@ func (a *attempt) takeRead(q *Queued) bool {
 	if q.read == "" {
 		name := []byte(q.SQL)
 		for _, arg := range q.Args {
-			if value, err := driver.DefaultParameterConverter.ConvertValue(arg); err == nil {
-				arg = value
-			}
+			// An argument that cannot be converted fails when it is sent.
+			_ = protect(func() error {
+				value, err := driver.DefaultParameterConverter.ConvertValue(arg)
+				if err == nil {
+					arg = value
+				}
+				return err
+			})
 			name = fmt.Append(append(name, 0), arg)
 		}
 		q.read = string(name)

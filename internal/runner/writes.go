@@ -86,7 +86,7 @@ type Writes struct {
 	open bool
 	// pending counts the continuations that have yet to run.
 	pending int
-	// refusal is a Publish's error, which fails the record even if ignored.
+	// refusal is a Publish's or a Queue's, and fails the record even if ignored.
 	refusal error
 	// touched says that some of the writes may have reached the database.
 	touched bool
@@ -105,6 +105,10 @@ func (w *Writes) checkOpen() {
 func (w *Writes) Queue(sql string, args []any) *Queued {
 	w.checkOpen()
 	q := &Queued{Statement: store.Statement{SQL: sql, Args: args}, owner: w}
+	if w.runner.Store != nil && w.runner.Store.Ends(sql) {
+		w.refusal = store.ErrEnded
+		return q
+	}
 	w.into.queue = append(w.into.queue, q)
 	return q
 }
@@ -157,7 +161,8 @@ func (w *Writes) run(f func() error) error {
 		err = w.refusal
 	}
 	if w.finishNative != nil {
-		if unusable := w.finishNative(); err == nil {
+		// Whatever a handler made of a deadlock, the deadlock is the cause.
+		if unusable := w.finishNative(); err == nil || unusable != nil && w.runner.Store.Classify(unusable).IsPassing() {
 			err = unusable
 		}
 		w.native, w.finishNative = nil, nil

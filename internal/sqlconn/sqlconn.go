@@ -11,6 +11,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"time"
 
 	"github.com/pawl/pawl/internal/store"
 )
@@ -20,6 +21,7 @@ type Conn struct {
 	// SQL runs statements on the borrowed connection.
 	SQL *sql.Conn
 
+	rules   store.Rules
 	guard   *guard
 	handles context.Context
 	revoke  context.CancelFunc
@@ -29,7 +31,7 @@ type Conn struct {
 
 // Acquire borrows a connection. ctx limits only the wait for it. released, if
 // set, is called once the pool has the connection back.
-func Acquire(ctx context.Context, db *sql.DB, released func()) (*Conn, error) {
+func Acquire(ctx context.Context, db *sql.DB, rules store.Rules, released func()) (*Conn, error) {
 	outer, err := db.Conn(ctx)
 	if err != nil {
 		if released != nil {
@@ -37,7 +39,7 @@ func Acquire(ctx context.Context, db *sql.DB, released func()) (*Conn, error) {
 		}
 		return nil, err
 	}
-	c := &Conn{verdict: make(chan error, 1), closed: make(chan struct{})}
+	c := &Conn{rules: rules, verdict: make(chan error, 1), closed: make(chan struct{})}
 	c.handles, c.revoke = context.WithCancel(context.Background())
 	opened := make(chan error, 2)
 	go func() {
@@ -85,19 +87,30 @@ func (c *Conn) LastResult() driver.Result { return c.guard.lastResult }
 
 // Native implements store.Conn.
 func (c *Conn) Native(context.Context) (any, func() error, error) {
-	end := &ending{}
-	tx, err := c.SQL.BeginTx(context.WithValue(c.handles, endingKey{}, end), nil)
+	loan := &store.Loan{Rules: c.rules}
+	c.guard.loan.Store(loan)
+	tx, err := c.SQL.BeginTx(c.handles, nil)
 	if err != nil {
+		c.guard.loan.Store(nil)
 		return nil, nil, err
 	}
 	return tx, func() error {
-		if end.tried.Load() {
-			return store.ErrEnded
-		}
+		defer c.guard.loan.Store(nil)
+		err := loan.Return()
 		// This only closes the rows and statements that were left open.
 		_ = tx.Rollback()
-		return nil
+		if late := loan.Return(); err == nil && !errors.Is(late, store.ErrEnded) {
+			return late
+		}
+		return err
 	}, nil
+}
+
+// Convert returns an argument as the driver will send it.
+func (c *Conn) Convert(arg any) (any, error) {
+	value := driver.NamedValue{Ordinal: 1, Value: arg}
+	err := c.guard.CheckNamedValue(&value)
+	return value.Value, err
 }
 
 // Release implements store.Conn.
@@ -113,17 +126,18 @@ func (c *Conn) Discard() {
 	c.verdict <- driver.ErrBadConn
 }
 
-// RunOne executes one statement in a round trip of its own.
-func (c *Conn) RunOne(ctx context.Context, s *store.Statement, returnsRows bool) error {
+// RunOne executes s, as text with args, in a round trip of its own.
+func (c *Conn) RunOne(ctx context.Context, s *store.Statement, text string, args []any, returnsRows bool) error {
+	ctx, s.Began = Own(ctx, false), time.Now()
 	if returnsRows {
-		rows, err := c.SQL.QueryContext(ctx, s.SQL, s.Args...)
+		rows, err := c.SQL.QueryContext(ctx, text, args...)
 		if err != nil {
 			return err
 		}
 		defer rows.Close()
 		return s.Read(rows)
 	}
-	result, err := c.SQL.ExecContext(ctx, s.SQL, s.Args...)
+	result, err := c.SQL.ExecContext(ctx, text, args...)
 	if err == nil {
 		s.Count, err = result.RowsAffected()
 	}

@@ -5,7 +5,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"io/fs"
 	"time"
 )
@@ -26,6 +25,8 @@ type Statement struct {
 	Changes bool
 	// Plain marks a statement without arguments that is not worth preparing.
 	Plain bool
+	// Began is when the statement started, if the connection could tell.
+	Began time.Time
 }
 
 // Rows is a result that is being read.
@@ -46,9 +47,6 @@ func (s *Statement) Read(rows Rows) error {
 	}
 	return rows.Err()
 }
-
-// ErrEnded is what a handler gets for trying to end pawl's transaction.
-var ErrEnded = errors.New("a handler must not commit or roll back pawl's transaction: return nil or an error instead")
 
 // Unknown is the position of a failure that cannot be pinned on a statement.
 const Unknown = -1
@@ -73,6 +71,7 @@ type Conn interface {
 // Driver is one kind of database, reached through the user's pool.
 type Driver interface {
 	Dialect
+	Rules
 	Acquire(ctx context.Context) (Conn, error)
 	// Transactions is how many the database and the pool allow at once, with a
 	// connection to spare for everything else; 0 is no limit.
@@ -80,7 +79,6 @@ type Driver interface {
 	// Probe learns what the connections can do, once the schema is there. It
 	// returns advice for the log, or an error if pawl cannot work on them.
 	Probe(ctx context.Context) (advice string, err error)
-	Classify(err error) Class
 	// Redact returns err's text without the values that the database quoted.
 	Redact(err error) string
 }
@@ -99,7 +97,13 @@ const (
 	MissingTable
 	// Denied is a refusal of the account, or of the database's name.
 	Denied
+	// BadArgument is an argument that the driver cannot encode. The driver may
+	// have closed the connection over it.
+	BadArgument
 )
+
+// IsPassing reports whether the same statement may well succeed later.
+func (c Class) IsPassing() bool { return c == Conflict || c == Outage }
 
 // Limits are the server-side time limits of one transaction.
 type Limits struct{ LockWait, Statement time.Duration }

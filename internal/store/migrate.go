@@ -15,7 +15,8 @@ const migrationTime = 10 * time.Minute
 var ErrNewerSchema = errors.New("a newer pawl has changed the schema in a way that this version cannot use: upgrade this program")
 
 // Migration is one numbered, forward-only change of the schema. Its last
-// statement records it in pawl_migrations, so the SQL is whole as it stands.
+// statement records it in pawl_migrations, so the SQL is whole as it stands. The
+// first statement of the first migration creates that table.
 type Migration struct {
 	Version int
 	Name    string
@@ -46,6 +47,12 @@ func (m Migration) statements() []*Statement {
 	return Plain(strings.Split(text, ";\n\n")...)
 }
 
+func (s *Store) readVersion(version, oldestReader *int) *Statement {
+	read := s.statement("SELECT COALESCE(MAX(version), 0), COALESCE(MAX(oldest_reader), 0) FROM pawl_migrations")
+	read.Each = func(row Row) error { return row.Scan(version, oldestReader) }
+	return read
+}
+
 // Pending returns the migrations that the database lacks. It issues no DDL.
 func (s *Store) Pending(ctx context.Context) ([]Migration, error) {
 	migrations, err := MigrationsOf(s)
@@ -53,9 +60,7 @@ func (s *Store) Pending(ctx context.Context) ([]Migration, error) {
 		return nil, err
 	}
 	var version, oldestReader int
-	read := s.statement("SELECT COALESCE(MAX(version), 0), COALESCE(MAX(oldest_reader), 0) FROM pawl_migrations")
-	read.Each = func(row Row) error { return row.Scan(&version, &oldestReader) }
-	if err := s.run(ctx, read); err != nil && s.Classify(err) != MissingTable {
+	if err := s.run(ctx, s.readVersion(&version, &oldestReader)); err != nil && s.Classify(err) != MissingTable {
 		return nil, fmt.Errorf("reading the schema's version: %w", err)
 	}
 	if oldestReader > len(migrations) {
@@ -86,14 +91,31 @@ func (s *Store) apply(ctx context.Context, migration Migration) error {
 	ctx, cancel := context.WithTimeout(ctx, migrationTime)
 	defer cancel()
 
-	// Every statement of a migration can run twice: another instance may have
-	// got there first, and MySQL cannot roll DDL back.
-	lock, unlock := s.MigrationLock()
-	for _, statement := range append(append(Plain(lock...), migration.statements()...), Plain(unlock...)...) {
-		if _, err := conn.Run(ctx, []*Statement{statement}, true); err != nil {
-			conn.Discard()
-			return err
+	run := func(statements ...*Statement) {
+		for _, statement := range statements {
+			if err == nil {
+				_, err = conn.Run(ctx, []*Statement{statement}, true)
+			}
 		}
+	}
+
+	lock, unlock := s.MigrationLock()
+	run(Plain(lock...)...)
+	statements := migration.statements()
+	if migration.Version == 1 {
+		run(statements[0])
+		statements = statements[1:]
+	}
+	// An instance that got there first is consuming by now, and even DDL that
+	// changes nothing would lock its tables.
+	var version, oldestReader int
+	if run(s.readVersion(&version, &oldestReader)); version < migration.Version {
+		// Every statement can run twice, since MySQL cannot roll DDL back.
+		run(statements...)
+	}
+	if run(Plain(unlock...)...); err != nil {
+		conn.Discard()
+		return err
 	}
 	conn.Release()
 	return nil

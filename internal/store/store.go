@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"time"
 )
 
@@ -44,8 +45,13 @@ func (s *Store) run(ctx context.Context, statements ...*Statement) error {
 	if err != nil {
 		return err
 	}
-	defer conn.Release()
-	return runOwn(ctx, conn, statements...)
+	if err = runOwn(ctx, conn, statements...); err != nil && s.Classify(err) == Outage {
+		// After a failover, only a new connection reaches the new primary.
+		conn.Discard()
+	} else {
+		conn.Release()
+	}
+	return err
 }
 
 func runOwn(ctx context.Context, conn Conn, statements ...*Statement) error {
@@ -115,6 +121,15 @@ func (s *Store) Open(ctx context.Context, migrate bool) (advice string, err erro
 		return "", err
 	}
 	return s.Probe(ctx)
+}
+
+// scanned matches where database/sql and strconv quote what they cannot convert.
+// MySQL names a computed column after its text, arguments included.
+var scanned = regexp.MustCompile(`(, name |driver\.Value type \S+ \(|parsing |parsing time |cannot parse |couldn't convert )"(?:[^"\\]|\\.)*"`)
+
+// Redact returns err's text without the values that the database or its driver quoted.
+func (s *Store) Redact(err error) string {
+	return scanned.ReplaceAllString(s.Driver.Redact(err), "${1}(value)")
 }
 
 // IsFatal reports whether an error from Open would come back on every try.

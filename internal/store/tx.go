@@ -18,6 +18,8 @@ var (
 	// ErrRolledBack says that the server rolled the transaction back halfway,
 	// as MySQL does after a deadlock that a handler has swallowed.
 	ErrRolledBack = errors.New("the server rolled the transaction back before its end")
+	// ErrMarkHeld says that an earlier connection still holds a fence's mark.
+	ErrMarkHeld = errors.New("an earlier connection of this consumer is still open on the server")
 )
 
 // Tx is a transaction that holds the rows of some partitions. It ends in
@@ -58,8 +60,14 @@ func (s *Store) Begin(ctx context.Context, topic Topic, fences []Fence, limit ti
 			"partition_id", ListOf(partitions), "", tx.Token, topic.Group, topic.Name, token))
 	}
 	if err := runOwn(ctx, conn, append(opening, swaps...)...); err != nil {
-		tx.Rollback(ctx)
-		if s.Classify(err) == Conflict {
+		class := s.Classify(err)
+		if class == Outage {
+			// After a failover, only a new connection reaches the new primary.
+			tx.Discard()
+		} else {
+			tx.Rollback(ctx)
+		}
+		if class == Conflict || errors.Is(err, ErrMarkHeld) {
 			// The holder may be an earlier connection of ours that the network lost.
 			err = errors.Join(err, s.evict(ctx, fences))
 		}
@@ -122,11 +130,12 @@ func (tx *Tx) Rollback(ctx context.Context) (alive bool) {
 
 // Free ends the server's side of a transaction whose connection is gone: a
 // statement in progress would otherwise keep its locks. If that fails, the next
-// Begin on the same fences tries again.
-func (tx *Tx) Free(ctx context.Context) {
+// Begin on the same fences tries again. It reports whether the database answered.
+func (tx *Tx) Free(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	_ = tx.store.evict(ctx, tx.fences)
+	return ctx.Err() == nil
 }
 
 func (tx *Tx) release(ctx context.Context) {

@@ -1,3 +1,8 @@
+CREATE TABLE IF NOT EXISTS pawl_migrations (
+    version       INT PRIMARY KEY,
+    oldest_reader INT NOT NULL
+) ENGINE = InnoDB;
+
 -- Names and keys are binary, so that no collation makes two of them equal.
 CREATE TABLE IF NOT EXISTS pawl_progress (
     group_id     VARBINARY(255) NOT NULL,
@@ -76,11 +81,6 @@ CREATE TABLE IF NOT EXISTS pawl_replays (
     size          INT NOT NULL,
     body          LONGBLOB,
     KEY pawl_replays_queue (group_id, topic, state, record_offset)
-) ENGINE = InnoDB;
-
-CREATE TABLE IF NOT EXISTS pawl_migrations (
-    version       INT PRIMARY KEY,
-    oldest_reader INT NOT NULL
 ) ENGINE = InnoDB;
 
 INSERT INTO pawl_migrations (version, oldest_reader) VALUES (1, 1) ON DUPLICATE KEY UPDATE version = version;

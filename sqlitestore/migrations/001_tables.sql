@@ -1,3 +1,8 @@
+CREATE TABLE IF NOT EXISTS pawl_migrations (
+    version       INTEGER PRIMARY KEY,
+    oldest_reader INTEGER NOT NULL
+);
+
 CREATE TABLE IF NOT EXISTS pawl_progress (
     group_id     TEXT    NOT NULL,
     topic        TEXT    NOT NULL,
@@ -81,10 +86,5 @@ CREATE TABLE IF NOT EXISTS pawl_replays (
 );
 
 CREATE INDEX IF NOT EXISTS pawl_replays_queue ON pawl_replays (group_id, topic, state, record_offset);
-
-CREATE TABLE IF NOT EXISTS pawl_migrations (
-    version       INTEGER PRIMARY KEY,
-    oldest_reader INTEGER NOT NULL
-);
 
 INSERT INTO pawl_migrations (version, oldest_reader) VALUES (1, 1) ON CONFLICT DO NOTHING;

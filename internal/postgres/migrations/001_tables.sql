@@ -1,3 +1,8 @@
+CREATE TABLE IF NOT EXISTS pawl_migrations (
+    version       integer PRIMARY KEY,
+    oldest_reader integer NOT NULL
+);
+
 CREATE TABLE IF NOT EXISTS pawl_progress (
     group_id     text    NOT NULL,
     topic        text    NOT NULL,
@@ -83,10 +88,5 @@ CREATE TABLE IF NOT EXISTS pawl_replays (
 );
 
 CREATE INDEX IF NOT EXISTS pawl_replays_queue ON pawl_replays (group_id, topic, state, record_offset);
-
-CREATE TABLE IF NOT EXISTS pawl_migrations (
-    version       integer PRIMARY KEY,
-    oldest_reader integer NOT NULL
-);
 
 INSERT INTO pawl_migrations (version, oldest_reader) VALUES (1, 1) ON CONFLICT DO NOTHING;

@@ -1,0 +1,107 @@
+package store
+
+import (
+	"errors"
+	"strings"
+	"sync"
+)
+
+// ErrEnded is what a handler gets for trying to end pawl's transaction.
+var ErrEnded = errors.New("a handler must not commit or roll back pawl's transaction, or run a statement that does: return nil or an error instead")
+
+var errReturned = errors.New("the native transaction was used after its handler had returned")
+
+// Rules is what a Loan must know about its database.
+type Rules interface {
+	// Ends reports whether a statement would end the open transaction.
+	Ends(sql string) bool
+	Classify(err error) Class
+}
+
+// Loan watches a handler's use of the native transaction, so that pawl does not
+// depend on the handler passing errors on. It is safe for concurrent use.
+type Loan struct {
+	Rules Rules
+
+	mu       sync.Mutex
+	spoiled  error
+	returned bool
+}
+
+// Check returns an error if the statement must not be sent.
+func (l *Loan) Check(sql string) error {
+	if l.Rules.Ends(sql) {
+		return l.Refuse()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.returned {
+		return errReturned
+	}
+	return l.spoiled
+}
+
+// Refuse answers an attempt to end the transaction.
+func (l *Loan) Refuse() error {
+	l.spoil(ErrEnded)
+	return ErrEnded
+}
+
+// Note remembers an error that is the database's doing, and returns err. MySQL
+// goes on after a lock wait, so a handler that ignored one would lose its write.
+func (l *Loan) Note(err error) error {
+	if err != nil && l.Rules.Classify(err).IsPassing() {
+		l.spoil(err)
+	}
+	return err
+}
+
+func (l *Loan) spoil(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.spoiled == nil {
+		l.spoiled = err
+	}
+}
+
+// Return ends the loan. After an error the transaction must not commit.
+func (l *Loan) Return() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.returned = true
+	return l.spoiled
+}
+
+// Word returns the first word of sql in upper case, and what follows it.
+func Word(sql string) (word, rest string) {
+	for {
+		switch sql = strings.TrimLeft(sql, " \t\r\n\f;"); {
+		case strings.HasPrefix(sql, "--"), strings.HasPrefix(sql, "#"):
+			_, sql, _ = strings.Cut(sql, "\n")
+		case strings.HasPrefix(sql, "/*"):
+			_, sql, _ = strings.Cut(sql[2:], "*/")
+		default:
+			end := 0
+			for end < len(sql) && (sql[end]|0x20 >= 'a' && sql[end]|0x20 <= 'z' || sql[end] == '_') {
+				end++
+			}
+			return strings.ToUpper(sql[:end]), sql[end:]
+		}
+	}
+}
+
+// Ends implements Rules.
+func (Standard) Ends(sql string) bool {
+	switch verb, rest := Word(sql); verb {
+	case "COMMIT", "END", "ABORT", "BEGIN":
+		return true
+	case "START", "PREPARE":
+		next, _ := Word(rest)
+		return next == "TRANSACTION"
+	case "ROLLBACK":
+		next, rest := Word(rest)
+		afterNext, _ := Word(rest)
+		return next != "TO" && afterNext != "TO"
+	}
+	return false
+}
