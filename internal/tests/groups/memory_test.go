@@ -1,0 +1,106 @@
+package groups
+
+import (
+	"context"
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/rig"
+	"github.com/pawl/pawl/internal/testenv"
+)
+
+func liveHeap() int {
+	// The second collection empties the pools.
+	runtime.GC()
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+// backlog fills the first partitions with compressed records of zeros.
+func backlog(t *testing.T, g *rig.Group, partitions, records, size int) {
+	t.Helper()
+	producer := g.Kafka.NewClient(t, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.ZstdCompression()),
+		kgo.ManualFlushing(), kgo.MaxBufferedRecords(records))
+	defer producer.Close()
+	value := make([]byte, size)
+	for partition := range int32(partitions) {
+		for range records {
+			producer.Produce(t.Context(), &kgo.Record{Topic: g.Topic, Partition: partition, Value: value}, func(_ *kgo.Record, err error) {
+				if err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		if err := producer.Flush(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+// It runs alone, since it measures the process's heap.
+func TestBlockedPartitionsTakeBoundedMemoryWhileOthersFlow(t *testing.T) {
+	const partitions, blocked, buffer = 256, 48, 4 << 20
+	// Twice the buffer, what the client may hold, and the clients themselves.
+	const bound = 2*buffer + 16<<20 + 16<<20
+	for name, c := range map[string]struct{ records, size int }{
+		"tiny":         {rig.Scale(3000, 100_000), 1},
+		"compressible": {rig.Scale(512, 16_000), 4 << 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := rig.NewGroup(t, fake(t), partitions)
+			backlog(t, g, blocked, c.records, c.size)
+			before, peak := liveHeap(), 0
+
+			var stuck, flowed atomic.Int64
+			config := g.Config()
+			config.Grace = time.Millisecond
+			consumer := rig.New(t, pawl.NoStore(), config)
+			pawl.Call(consumer, g.Topic, func(ctx context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error {
+				if m.Partition >= blocked {
+					flowed.Add(1)
+					return nil
+				}
+				stuck.Add(1)
+				<-ctx.Done()
+				return ctx.Err()
+			}, pawl.Options[[]byte]{Order: pawl.ByPartition, BufferBytes: buffer, Timeout: time.Hour})
+			rig.Start(t, consumer.Run)
+
+			for round := int64(1); round <= 5; round++ {
+				g.Kafka.ProduceTo(t, &kgo.Record{Topic: g.Topic, Partition: partitions - int32(round), Value: []byte("x")})
+				testenv.Eventually(t, "a free partition to flow", func() bool { return flowed.Load() == round })
+				peak = max(peak, liveHeap()-before)
+				testenv.Eventually(t, "each blocked partition to start", func() bool { return stuck.Load() == blocked })
+			}
+			if t.Logf("the heap grew by %d MiB", peak>>20); peak > bound {
+				t.Errorf("that is more than %d MiB", bound>>20)
+			}
+		})
+	}
+}
+
+func TestABacklogBeyondTheDecompressionBudgetArrivesWhole(t *testing.T) {
+	t.Parallel()
+	const partitions, records = 4, 200
+	g := rig.NewGroup(t, kafka(t), partitions)
+	backlog(t, g, partitions, records, 64<<10)
+	var sums [partitions]atomic.Int64
+	consumer := rig.New(t, pawl.NoStore(), g.Config())
+	pawl.Call(consumer, g.Topic, func(_ context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error {
+		sums[m.Partition].Add(m.Offset + 1)
+		return nil
+	})
+	rig.Start(t, consumer.Run)
+	testenv.Eventually(t, "all records", func() bool { return consumer.Counts(g.Topic).Handled >= partitions*records })
+	for i := range sums {
+		equal(t, "sum of offsets", sums[i].Load(), records*(records+1)/2)
+	}
+	equal(t, "errors in the log", g.Logs.Count("cannot be fetched"), 0)
+}

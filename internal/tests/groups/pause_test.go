@@ -1,0 +1,69 @@
+//go:build unix
+
+package groups
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/rig"
+	"github.com/pawl/pawl/internal/testenv"
+)
+
+const sleeperVariable = "PAWL_TEST_SLEEPER"
+
+// sleeper is the process that gets paused. Its first call ends during the pause.
+func sleeper(t *testing.T, broker, group, topic, protocol string) {
+	options := []kgo.Opt{kgo.InstanceID("sleeper"), kgo.SessionTimeout(3 * time.Second), kgo.HeartbeatInterval(250 * time.Millisecond)}
+	if protocol == "kip848" {
+		options = append(options, kgo.ServerSideBalancer())
+	}
+	c := rig.New(t, pawl.NoStore(), pawl.Config{Brokers: []string{broker}, Group: group, Kafka: options})
+	pawl.Call(c, topic, func(_ context.Context, _ *pawl.Writes, m pawl.Message[int]) error {
+		fmt.Printf("called %d.\n", m.Value)
+		if m.Value == 0 {
+			time.Sleep(2500 * time.Millisecond)
+		}
+		return nil
+	}, pawl.Options[int]{Workers: 1, Timeout: time.Hour})
+	if err := c.Run(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAProcessThatWasPausedStartsNoCallFromItsOldBuffer(t *testing.T) {
+	if arguments := strings.Fields(os.Getenv(sleeperVariable)); len(arguments) == 4 {
+		sleeper(t, arguments[0], arguments[1], arguments[2], arguments[3])
+		return
+	}
+	name := t.Name()
+	eachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
+		w := newWorld(t, kafka(t), 1)
+		numbers := w.produce(0, 10)
+		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+name+"$", "-test.timeout=5m")
+		child.Env = append(os.Environ(), fmt.Sprintf("%s=%s %s %s %s", sleeperVariable, w.Kafka.Addrs[0], w.Name, w.Topic, strings.TrimPrefix(t.Name(), name+"/")))
+		child.Stdout, child.Stderr = w.Logs, w.Logs
+		w.must(child.Start())
+		t.Cleanup(func() { _ = child.Wait() })
+		w.awaitLog("called 0.")
+		w.must(child.Process.Signal(syscall.SIGSTOP))
+
+		other := w.joinWithoutStore(w.Config(protocol...), nil)
+		w.expect(numbers)
+		other.stop()
+		w.produce(0, 1)
+		w.must(child.Process.Signal(syscall.SIGCONT))
+		w.awaitLog("the process was paused", "called 10.")
+		testenv.Eventually(t, "its commit", func() bool { return w.Kafka.Committed(t, w.Name, w.Topic)[0].At == 11 })
+		equal(t, "calls", w.Logs.Count("called "), 2)
+	})
+}
