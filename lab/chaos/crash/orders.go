@@ -64,7 +64,7 @@ func newRun(t *testing.T, kafka *testenv.Broker, database *testenv.Database, pro
 // startWorking starts the only member, and waits until it has committed.
 func (r *run) startWorking() *process.Process {
 	before := r.applied()
-	r.Produce(burst / 2)
+	r.topUp()
 	member := r.start()
 	r.Await(member, "a new member to commit", func() bool { return r.applied() > before })
 	return member
@@ -81,8 +81,17 @@ func (r *run) applied() int {
 }
 
 func (r *run) awaitApplied(member *process.Process) {
-	r.Await(member, "every event to be applied", func() bool { return r.applied() >= r.Load.Good })
+	must(r.t, load.Drain(r.t.Context(), "events to apply", func() (int64, error) {
+		must(r.t, member.Alive())
+		return int64(r.backlog()), nil
+	}))
 }
+
+func (r *run) backlog() int { return max(0, r.Load.Good-r.applied()) }
+
+// topUp keeps the backlog short, so that the kills do not all meet the same
+// records. It always adds some, since the rest may be waiting behind a retry.
+func (r *run) topUp() { r.Produce(max(burst/10, burst-r.backlog())) }
 
 // locked reports whether an open transaction has written to the table.
 func (r *run) locked(table string) bool {
@@ -92,7 +101,7 @@ func (r *run) locked(table string) bool {
 
 // freezeAtWork gives the member more to do, and freezes it a moment later.
 func (r *run) freezeAtWork(member *process.Process) {
-	r.Produce(burst)
+	r.topUp()
 	time.Sleep(rand.N(20 * time.Millisecond))
 	member.Freeze()
 }

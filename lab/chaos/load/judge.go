@@ -31,7 +31,7 @@ func (l *Load) AwaitCommits(ctx context.Context, group string) error {
 	if err := l.Flush(ctx); err != nil {
 		return err
 	}
-	return drain(ctx, "uncommitted records of "+l.Topic, func() (int64, error) {
+	return Drain(ctx, "uncommitted records of "+l.Topic, func() (int64, error) {
 		commits, err := kadm.NewClient(l.client).FetchOffsets(ctx, group)
 		left := int64(l.Records)
 		for _, commit := range commits[l.Topic] {
@@ -43,7 +43,7 @@ func (l *Load) AwaitCommits(ctx context.Context, group string) error {
 
 // AwaitOutbox waits until the relay has sent everything, and Follow has read it.
 func (l *Load) AwaitOutbox(ctx context.Context, db *sql.DB) error {
-	err := drain(ctx, "rows of the outbox", func() (int64, error) {
+	err := Drain(ctx, "rows of the outbox", func() (int64, error) {
 		return Count(ctx, db, "SELECT (SELECT count(*) FROM pawl_outbox) + (SELECT count(*) FROM pawl_outbox_held)")
 	})
 	if err != nil {

@@ -141,7 +141,7 @@ func (l *Load) CatchUp(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("list the offsets of %v: %w", l.downstream(), err)
 	}
-	return drain(ctx, "records to read downstream", func() (left int64, _ error) {
+	return Drain(ctx, "records to read downstream", func() (left int64, _ error) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		maps.DeleteFunc(unread, func(p partition, end int64) bool { return l.read[p] >= end })
@@ -152,8 +152,8 @@ func (l *Load) CatchUp(ctx context.Context) error {
 	})
 }
 
-// drain waits until nothing is left, for as long as the amount keeps changing.
-func drain(ctx context.Context, what string, count func() (int64, error)) error {
+// Drain waits until nothing is left, for as long as the amount keeps changing.
+func Drain(ctx context.Context, what string, count func() (int64, error)) error {
 	for last := int64(-1); ; process.Sleep(ctx, 50*time.Millisecond) {
 		err := process.Retry(ctx, func() error {
 			left, err := count()
