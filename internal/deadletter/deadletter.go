@@ -66,7 +66,15 @@ func Headers(existing []kgo.RecordHeader, o Origin, logAppendTime bool) []kgo.Re
 	add := func(name string, value []byte) {
 		headers = append(headers, kgo.RecordHeader{Key: name, Value: value})
 	}
-	if _, again := Parse(existing); !again {
+	first, again := Parse(existing)
+	if _, inFamily := record.Header(existing, family+topic); again && !inFamily {
+		// The origin is under @RetryableTopic's names, where a reader of this
+		// dead letter does not look.
+		o.Group, o.Topic, o.TopicID, o.Partition, o.Offset, o.Timestamp = first.Group, first.Topic, "", first.Partition, first.Offset, first.Timestamp
+		kind, _ := record.Header(existing, retryFamily+timestampType)
+		logAppendTime, again = string(kind) == "LogAppendTime", false
+	}
+	if !again {
 		headers = Strip(existing)
 		kind := "CreateTime"
 		if logAppendTime {
