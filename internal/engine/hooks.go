@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -14,6 +15,8 @@ const (
 	// Above this many waiting hooks the topic pauses, since none may be dropped.
 	maxWaitingHooks = 10_000
 )
+
+var errHookExited = errors.New("the hook ended its goroutine")
 
 // hooks runs a topic's after-commit hooks.
 type hooks struct {
@@ -39,7 +42,10 @@ func (h *hooks) add(due []runner.Hook) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.waiting = append(h.waiting, due...)
-	h.behind = h.behind || len(h.waiting) > maxWaitingHooks
+	if !h.behind && len(h.waiting) > maxWaitingHooks {
+		h.behind = true
+		h.topic.log.Warn("after-commit hooks are behind; the topic is paused until they catch up", "waiting", len(h.waiting))
+	}
 	for range min(len(due), hookWorkers-h.workers) {
 		if h.workers++; h.workers == 1 {
 			h.idle = make(chan struct{})
@@ -48,36 +54,47 @@ func (h *hooks) add(due []runner.Hook) {
 	}
 }
 
-// next returns nil when the worker is to end.
-func (h *hooks) next() (hook runner.Hook, caughtUp bool) {
+// next returns false when the worker is to end.
+func (h *hooks) next() (hook runner.Hook, caughtUp, ok bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.waiting) == 0 {
 		if h.workers--; h.workers == 0 {
 			close(h.idle)
 		}
-		return nil, false
+		return nil, false, false
 	}
 	hook, h.waiting[0], h.waiting = h.waiting[0], nil, h.waiting[1:]
 	if caughtUp = h.behind && len(h.waiting) <= maxWaitingHooks/2; caughtUp {
 		h.behind = false
 	}
-	return hook, caughtUp
+	return hook, caughtUp, true
 }
 
 func (h *hooks) work() {
-	t := h.topic
-	for hook, caughtUp := h.next(); hook != nil; hook, caughtUp = h.next() {
+	for hook, caughtUp, ok := h.next(); ok; hook, caughtUp, ok = h.next() {
 		if caughtUp {
-			t.update(func(time.Time) {})
+			h.topic.update(func(time.Time) {})
 		}
-		ctx, cancel := context.WithTimeout(t.ctx, hookTime)
-		if err := hook.Run(ctx); err != nil {
+		h.run(hook)
+	}
+}
+
+func (h *hooks) run(hook runner.Hook) {
+	t := h.topic
+	ctx, cancel := context.WithTimeout(t.ctx, hookTime)
+	defer cancel()
+	err, returned := errHookExited, false
+	defer func() {
+		if err != nil {
 			t.counts.hookFailures.Add(1)
 			t.alarms.hook.Raise(err)
 		}
-		cancel()
-	}
+		if !returned {
+			go h.work() // in place of this worker
+		}
+	}()
+	err, returned = hook.Run(ctx), true
 }
 
 // await lets the hooks finish at shutdown, and drops those that do not start in
