@@ -16,8 +16,8 @@ import (
 // pgxstore, mysqlstore and sqlitestore make one; consumers may share it.
 type Store[T any] struct {
 	// MaxPublishBytes is the size above which Publish refuses a record. The
-	// default, 1,000,000, suits a broker's default max.message.bytes. Set it
-	// before the store is used.
+	// default, 1,000,000, suits a broker's default max.message.bytes, and 60 MiB
+	// is the most that counts. Set it before the store is used.
 	MaxPublishBytes int
 
 	// Tracer, if set, follows the handlers of every consumer on this store, and

@@ -30,6 +30,8 @@ const (
 
 	format      = 1
 	bundleBytes = 1 << 20
+	// maxPublishBytes keeps a record within what the relay can unpack and send.
+	maxPublishBytes = 60 << 20
 	// maxUnpacked is above the largest record that a broker can deliver.
 	maxUnpacked = 128 << 20
 	// Kafka's framing of a record and of a header, at most.
@@ -98,6 +100,7 @@ func (b *Buffer) Publish(r Record, maxBytes int) error {
 		}
 		b.checked = r.Topic
 	}
+	maxBytes = min(maxBytes, maxPublishBytes)
 	if size := r.Size(); size > maxBytes {
 		return fmt.Errorf("%w: %d bytes for topic %s, and the limit is %d", ErrTooLarge, size, r.Topic, maxBytes)
 	}

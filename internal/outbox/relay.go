@@ -19,8 +19,8 @@ import (
 
 const (
 	pollEvery = 50 * time.Millisecond
-	heldEvery = 250 * time.Millisecond
-	errorWait = 500 * time.Millisecond
+	// errorWait is long enough for another relay to ask for the lease.
+	errorWait = time.Second
 	readBytes = 4 << 20
 	// lastPass is how long a relay that is told to stop goes on sending.
 	lastPass = 2 * time.Second
@@ -89,6 +89,9 @@ func (r *Relay) Run(ctx context.Context) {
 		case stopping:
 			return
 		case err != nil:
+			// The trouble may be this instance's alone.
+			lease.Release(ctx)
+			r.leading.Store(false)
 			store.Sleep(ctx, errorWait)
 		default:
 			select {
@@ -106,12 +109,10 @@ func (r *Relay) relayBundles(ctx context.Context, sender *Sender) (busy bool, er
 		return false, err
 	}
 	var records []Record
-	var ids []int64
 	for _, bundle := range bundles {
 		if records, err = Unpack(slices.Grow(records, min(bundle.Records, bundleBytes)), bundle.Body); err != nil {
 			return false, fmt.Errorf("pawl_outbox row %d: %w", bundle.ID, err)
 		}
-		ids = append(ids, bundle.ID)
 	}
 	// This read comes second. A record that another relay has taken out of the
 	// bundles by now is then either sent or seen here, so none overtakes it.
@@ -125,14 +126,14 @@ func (r *Relay) relayBundles(ctx context.Context, sender *Sender) (busy bool, er
 	}
 	for i, result := range results {
 		if result != nil {
-			held = append(held, hold(free[i], r.report(&free[i], result)))
+			held = append(held, hold(free[i], r.report(free[i].Topic, free[i].ID.String(), result)))
 		}
 	}
 	if err := r.store.Hold(ctx, held); err != nil {
 		return false, err
 	}
 	r.Sent.Add(int64(len(records) - len(held)))
-	return true, r.store.DeleteBundles(ctx, ids)
+	return true, r.store.DeleteBundles(ctx, bundles)
 }
 
 func hold(record Record, refusal string) store.Held {
@@ -141,12 +142,12 @@ func hold(record Record, refusal string) store.Held {
 }
 
 // report returns the refusal to store, which is empty for a record that only waits.
-func (r *Relay) report(record *Record, result error) string {
+func (r *Relay) report(topic, id string, result error) string {
 	if errors.Is(result, ErrBehind) {
 		return ""
 	}
 	r.Refused.Add(1)
-	r.Refusing.Raise(result, "topic", record.Topic, "id", record.ID.String())
+	r.Refusing.Raise(result, "topic", topic, "id", id)
 	return strings.ToValidUTF8(result.Error(), "?")
 }
 
@@ -174,58 +175,4 @@ func (r *Relay) setAsideHeldLanes(ctx context.Context, records []Record) (free [
 		}
 	}
 	return free, held, nil
-}
-
-func (r *Relay) retryHeld(ctx context.Context) {
-	sender := NewSender(r.options)
-	defer sender.Close()
-	for wait := heldEvery; store.Sleep(ctx, wait); {
-		wait = heldEvery
-		if !r.leading.Load() {
-			r.Refusing.Clear()
-			continue
-		}
-		sent, err := r.relayHeld(ctx, sender)
-		if err != nil && ctx.Err() == nil {
-			r.Failing.Raise(err)
-		} else if sent > 0 {
-			wait = 0
-		}
-	}
-}
-
-func (r *Relay) relayHeld(ctx context.Context, sender *Sender) (int, error) {
-	anyHeld, err := r.store.AnyHeld(ctx)
-	if err != nil {
-		return 0, err
-	}
-	if !anyHeld {
-		r.Refusing.Clear()
-		return 0, nil
-	}
-	held, err := r.store.DueHeld(ctx, readBytes)
-	if err != nil || len(held) == 0 {
-		return 0, err
-	}
-	records := make([]Record, len(held))
-	for i, row := range held {
-		if records[i], err = UnpackOne(row.Body); err != nil {
-			return 0, fmt.Errorf("pawl_outbox_held row %d: %w", row.ID, err)
-		}
-	}
-	results, err := sender.Send(ctx, records)
-	if err != nil {
-		return 0, err
-	}
-	var sent []int64
-	var refused []store.Held
-	for i, result := range results {
-		if result == nil {
-			sent = append(sent, held[i].ID)
-		} else if held[i].Refusal = r.report(&records[i], result); held[i].Refusal != "" {
-			refused = append(refused, held[i])
-		}
-	}
-	r.Sent.Add(int64(len(sent)))
-	return len(sent), errors.Join(r.store.DeleteHeld(ctx, sent), r.store.Refused(ctx, refused))
 }

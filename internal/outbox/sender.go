@@ -3,7 +3,7 @@ package outbox
 import (
 	"context"
 	"errors"
-	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -18,7 +18,7 @@ import (
 
 const (
 	// A wave is small enough to make one batch for each partition, which a
-	// broker takes or refuses whole. So no record can overtake a refused one.
+	// broker with default settings takes whole.
 	waveBytes = 900_000
 	// deliveryTime outlasts the election of a partition's new leader.
 	deliveryTime = 15 * time.Second
@@ -28,14 +28,34 @@ const (
 var ErrBehind = errors.New("an earlier record of the key was refused")
 
 // Sender produces records in order per key. It is for one goroutine at a time.
+//
+// When Kafka refuses a batch, the client fails whatever it holds for that
+// partition, and then takes new records as if nothing had happened. So no answer
+// may be read until the whole wave is in its partitions' buffers: see gate and
+// Sender.load.
 type Sender struct {
-	options kafka.Options
-	client  *kgo.Client
-	topics  map[string]*topicState
+	options      kafka.Options
+	deliveryTime time.Duration
+	client       *kgo.Client
+	gate         gate
+	topics       map[string]*topicState
+}
+
+// gate is shut while a wave is being buffered. ManualFlushing is not enough,
+// since the client's sending loop can outlive a Flush and take half of the next
+// wave. The client reads a request's answer only after this hook has returned.
+type gate struct{ sync.RWMutex }
+
+// OnBrokerWrite implements kgo.HookBrokerWrite.
+func (g *gate) OnBrokerWrite(kgo.BrokerMetadata, int16, int, time.Duration, time.Duration, error) {
+	g.RLock()
+	defer g.RUnlock()
 }
 
 // NewSender returns a sender that connects on first use.
-func NewSender(options kafka.Options) *Sender { return &Sender{options: options} }
+func NewSender(options kafka.Options) *Sender {
+	return &Sender{options: options, deliveryTime: deliveryTime, topics: map[string]*topicState{}}
+}
 
 // Close closes the connections. The sender can be used again.
 func (s *Sender) Close() {
@@ -43,19 +63,27 @@ func (s *Sender) Close() {
 		s.client.Close()
 		s.client = nil
 	}
+	for _, topic := range s.topics {
+		topic.loaded = false
+	}
 }
 
 func (s *Sender) connect() (err error) {
-	if s.topics == nil {
-		s.topics = map[string]*topicState{}
-	}
 	if s.client == nil {
 		s.client, err = s.options.Client(kafka.Producer, nil,
-			kgo.RequiredAcks(kgo.AllISRAcks()), kgo.ManualFlushing(), kgo.RecordPartitioner(partitioner{}),
-			kgo.ProducerBatchMaxBytes(64<<20), kgo.MaxBufferedRecords(waveBytes), kgo.MaxBufferedBytes(0),
-			kgo.RecordDeliveryTimeout(deliveryTime), kgo.AllowIdempotentProduceCancellation())
+			kgo.RequiredAcks(kgo.AllISRAcks()), kgo.ManualFlushing(), kgo.WithHooks(&s.gate), kgo.RecordPartitioner(partitioner{}),
+			kgo.ProducerBatchMaxBytes(64<<20), kgo.BrokerMaxWriteBytes(100<<20), kgo.MaxBufferedRecords(waveBytes), kgo.MaxBufferedBytes(0),
+			kgo.RecordDeliveryTimeout(s.deliveryTime), kgo.RecordRetries(math.MaxInt), kgo.AllowIdempotentProduceCancellation())
 	}
 	return err
+}
+
+// outgoing is a record of a wave, in the client's form.
+type outgoing struct {
+	kgo.Record
+	index int
+	topic *topicState
+	err   error
 }
 
 // sending is one call of Send.
@@ -70,9 +98,6 @@ type sending struct {
 // reason for its refusal. An error means that Kafka is not answering, and that
 // any of the records may or may not have arrived.
 func (s *Sender) Send(ctx context.Context, records []Record) ([]error, error) {
-	if err := s.connect(); err != nil {
-		return nil, err
-	}
 	call := sending{Sender: s, records: records, results: make([]error, len(records)), blocked: map[[16]byte]bool{}}
 	var wave []int
 	size := 0
@@ -97,17 +122,18 @@ func (s *sending) refuse(i int, cause error) {
 }
 
 func (s *sending) send(ctx context.Context, wave []int) error {
-	var admitted []int
+	admitted := make([]outgoing, 0, len(wave))
 	for _, i := range wave {
 		r := &s.records[i]
-		refusal, err := s.admit(ctx, r)
-		switch {
-		case err != nil:
+		topic, err := s.look(ctx, r)
+		if err != nil {
 			return err
-		case refusal != nil || len(s.blocked) > 0 && s.blocked[r.Lane()]:
+		}
+		out := outgoing{Record: r.toKafka(), index: i, topic: topic}
+		if refusal := topic.admit(&out.Record); refusal != nil || len(s.blocked) > 0 && s.blocked[r.Lane()] {
 			s.refuse(i, refusal)
-		default:
-			admitted = append(admitted, i)
+		} else {
+			admitted = append(admitted, out)
 		}
 	}
 	if err := s.produce(ctx, admitted); err != nil {
@@ -115,37 +141,44 @@ func (s *sending) send(ctx context.Context, wave []int) error {
 	}
 
 	var suspects []int
-	for _, i := range admitted {
-		switch err := s.results[i]; {
-		case err == nil:
-			s.topics[s.records[i].Topic].timeouts = 0
-		case isAboutRecord(err):
-			suspects = append(suspects, i)
+	var failed []*outgoing
+	for n := range admitted {
+		out := &admitted[n]
+		switch s.results[out.index] = out.err; {
+		case out.err == nil:
+			delete(out.topic.troubled, out.Partition)
+		case isAboutRecord(out.err):
+			suspects = append(suspects, out.index)
 		default:
-			if err := s.topicFailed(ctx, s.records[i].Topic, err); err != nil {
-				return err
-			}
-			s.refuse(i, err)
+			failed = append(failed, out)
+			s.refuse(out.index, out.err)
 		}
 	}
-	if len(suspects) == 0 {
-		return nil
+	if err := s.blame(ctx, failed); err != nil || len(suspects) == 0 {
+		return err
 	}
-	if len(admitted) > 1 {
-		// The broker refused whole batches, so halve until the guilty stand alone.
-		half := (len(suspects) + 1) / 2
-		if err := s.send(ctx, suspects[:half]); err != nil {
-			return err
-		}
-		return s.send(ctx, suspects[half:])
+	if len(admitted) == 1 {
+		return s.refusedAlone(ctx, suspects[0])
 	}
-	if r := &s.records[suspects[0]]; r.DeadLetterOf != "" {
-		if shorter, ok := deadletter.Shorten(r.Headers); ok {
-			r.Headers = shorter
-			return s.send(ctx, suspects)
-		}
+	// The broker refused whole batches, so halve until the guilty stand alone.
+	half := (len(suspects) + 1) / 2
+	if err := s.send(ctx, suspects[:half]); err != nil {
+		return err
 	}
-	s.refuse(suspects[0], s.results[suspects[0]])
+	return s.send(ctx, suspects[half:])
+}
+
+// refusedAlone tries a dead letter again with a shorter error. The record keeps
+// the whole text, for the day that its topic is cured.
+func (s *sending) refusedAlone(ctx context.Context, i int) error {
+	r := &s.records[i]
+	if shorter, ok := deadletter.Shorten(r.Headers); ok && r.DeadLetterOf != "" {
+		whole := r.Headers
+		defer func() { r.Headers = whole }()
+		r.Headers = shorter
+		return s.send(ctx, []int{i})
+	}
+	s.refuse(i, s.results[i])
 	return nil
 }
 
@@ -156,30 +189,33 @@ func isAboutRecord(err error) bool {
 	}, refusal)
 }
 
-func (s *sending) produce(ctx context.Context, wave []int) error {
+// produce sets each record's err. It returns an error only if ctx has ended.
+func (s *Sender) produce(ctx context.Context, wave []outgoing) error {
 	if len(wave) == 0 {
 		return nil
 	}
 	var answered sync.WaitGroup
 	answered.Add(len(wave))
-	produced := make([]kgo.Record, len(wave))
-	for n, i := range wave {
-		produced[n] = s.records[i].toKafka()
-		s.client.Produce(context.Background(), &produced[n], func(_ *kgo.Record, err error) {
-			s.results[i] = err
+	s.gate.Lock()
+	for n := range wave {
+		out := &wave[n]
+		s.client.Produce(context.Background(), &out.Record, func(_ *kgo.Record, err error) {
+			if out.err = err; errors.Is(err, kgo.ErrClientClosed) {
+				out.err = kgo.ErrRecordTimeout
+			}
 			answered.Done()
 		})
 	}
-	flushing, cancel := context.WithTimeout(ctx, deliveryTime+kafka.RequestTime)
+	s.gate.Unlock()
+	defer answered.Wait()
+	flushing, cancel := context.WithTimeout(ctx, s.deliveryTime+kafka.RequestTime)
 	defer cancel()
-	err := s.client.Flush(flushing)
-	if err != nil {
-		// Nothing else ends a request whose outcome is unknown.
-		s.Close()
-		err = fmt.Errorf("waiting for Kafka to acknowledge records: %w", err)
+	if s.client.Flush(flushing) == nil {
+		return nil
 	}
-	answered.Wait()
-	return err
+	// Nothing else ends a request whose outcome is unknown.
+	s.Close()
+	return ctx.Err()
 }
 
 // toKafka gives a record its ID. A dead letter keeps the ID that it came with,
@@ -201,6 +237,13 @@ func (r *Record) toKafka() kgo.Record {
 
 const anyPartition = -1
 
+// probe is the context of a record that the partitioner refuses to place. It
+// learns how many partitions the client knows.
+type probe struct {
+	context.Context
+	partitions int
+}
+
 // partitioner keeps a dead letter's partition number where that exists, and
 // otherwise places keys by murmur2, as Java's producer does.
 type partitioner struct{ kgo.TopicPartitioner }
@@ -214,6 +257,10 @@ func (p partitioner) RequiresConsistency(r *kgo.Record) bool {
 }
 
 func (p partitioner) Partition(r *kgo.Record, n int) int {
+	if probe, ok := r.Context.(*probe); ok {
+		probe.partitions = n
+		return -1
+	}
 	if r.Partition >= 0 && int(r.Partition) < n {
 		return int(r.Partition)
 	}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/internal/deadletter"
 	"github.com/pawl/pawl/internal/kafka"
@@ -22,33 +24,98 @@ const (
 	brokerMaxBytes = 1048588
 )
 
-// topicState spares the other topics the wait for one that cannot be written.
+// topicState spares other records the wait for what cannot be written.
 type topicState struct {
-	exists   bool
-	refusal  error
-	until    time.Time
-	timeouts int
+	// loaded says that the topic exists and that the client knows its partitions.
+	loaded     bool
+	partitions int
+	refusal    refusal
+	// troubled holds the partitions whose last write failed.
+	troubled map[int32]refusal
+	placer   kgo.TopicPartitioner
 }
 
-// admit returns why r's topic refuses records, if it is known to.
-func (s *Sender) admit(ctx context.Context, r *Record) (refusal, err error) {
-	state := s.topics[r.Topic]
-	if state == nil {
-		state = &topicState{}
-		s.topics[r.Topic] = state
+// refusal is a failure that is taken to last for a while.
+type refusal struct {
+	cause error
+	until time.Time
+}
+
+func (r refusal) current() error {
+	if r.cause != nil && time.Now().Before(r.until) {
+		return r.cause
 	}
-	if state.exists {
-		return nil, nil
+	return nil
+}
+
+func (t *topicState) refuse(cause error) {
+	t.loaded, t.refusal = false, refusal{cause, time.Now().Add(recheckAfter)}
+}
+
+// admit returns why r's topic or partition refuses records, if it is known to.
+// It steers a record without a key to a partition that does not.
+func (t *topicState) admit(r *kgo.Record) error {
+	if !t.loaded {
+		return t.refusal.cause
 	}
-	if time.Now().Before(state.until) {
-		return state.refusal, nil
+	if len(t.troubled) == 0 {
+		return nil
 	}
-	refusal = s.find(ctx, r)
-	if _, answered := errors.AsType[*kerr.Error](refusal); refusal != nil && !answered {
-		return nil, refusal
+	partition := t.placer.Partition(r, t.partitions)
+	if r.Key == nil {
+		for n := 1; n < t.partitions && t.troubled[int32(partition)].current() != nil; n++ {
+			partition = (partition + 1) % t.partitions
+		}
+		r.Partition = int32(partition)
 	}
-	state.exists, state.refusal, state.until = refusal == nil, refusal, time.Now().Add(recheckAfter)
-	return refusal, nil
+	return t.troubled[int32(partition)].current()
+}
+
+// look returns the state of r's topic, which is either loaded or refusing.
+func (s *Sender) look(ctx context.Context, r *Record) (*topicState, error) {
+	topic := s.topics[r.Topic]
+	if topic == nil {
+		topic = &topicState{troubled: map[int32]refusal{}, placer: partitioner{}.ForTopic(r.Topic)}
+		s.topics[r.Topic] = topic
+	}
+	if topic.loaded || topic.refusal.current() != nil {
+		return topic, nil
+	}
+	if err := s.connect(); err != nil {
+		return nil, err
+	}
+	err := s.find(ctx, r)
+	if err == nil {
+		topic.partitions, err = s.load(ctx, r.Topic)
+	}
+	if _, answered := errors.AsType[*kerr.Error](err); err != nil && (!answered || isAboutAccount(err)) {
+		return nil, err
+	}
+	if topic.loaded = true; err != nil {
+		topic.refuse(err)
+	}
+	return topic, nil
+}
+
+// isAboutAccount reports whether err would be the same for every topic.
+func isAboutAccount(err error) bool {
+	return kafka.IsDenied(err) && !errors.Is(err, kerr.TopicAuthorizationFailed)
+}
+
+// load makes the client learn a topic's partitions, which only producing does.
+// Until then it would set records aside, and later send the first of them while
+// it is still buffering the rest.
+func (s *Sender) load(ctx context.Context, topic string) (partitions int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, kafka.RequestTime)
+	defer cancel()
+	asked, answer := &probe{Context: ctx}, make(chan error, 1)
+	s.client.Produce(ctx, &kgo.Record{Topic: topic, Context: asked}, func(_ *kgo.Record, err error) { answer <- err })
+	if err := <-answer; asked.partitions == 0 {
+		// The client would remember a refusal for minutes.
+		s.client.ForceMetadataRefresh()
+		return 0, fmt.Errorf("topic %s: %w", topic, err)
+	}
+	return asked.partitions, nil
 }
 
 func (s *Sender) find(ctx context.Context, r *Record) error {
@@ -93,27 +160,51 @@ func (s *Sender) createDeadLetterTopic(ctx context.Context, r *Record) error {
 	return err
 }
 
-// topicFailed takes a failure that is not about one record. It returns an error
-// if Kafka as a whole may be down, and nil if the topic alone is refusing.
-func (s *Sender) topicFailed(ctx context.Context, topic string, cause error) error {
-	state := s.topics[topic]
-	if !state.exists {
+// blame takes the failures that are not about one record. It returns an error if
+// Kafka as a whole may be down, and nil if only topics or partitions refuse.
+func (s *Sender) blame(ctx context.Context, failed []*outgoing) error {
+	var unexplained []*outgoing
+	for _, out := range failed {
+		switch {
+		case errors.Is(out.err, kerr.TopicAuthorizationFailed), errors.Is(out.err, kerr.InvalidTopicException):
+			out.topic.refuse(out.err)
+		case errors.Is(out.err, kerr.UnknownTopicOrPartition), errors.Is(out.err, kerr.UnknownTopicID):
+			// The client would cling to the ID of a deleted topic.
+			s.Close()
+			out.topic.refuse(out.err)
+		default:
+			unexplained = append(unexplained, out)
+		}
+	}
+	if len(unexplained) == 0 {
 		return nil
 	}
-	wait := recheckAfter
-	gone := errors.Is(cause, kerr.UnknownTopicOrPartition) || errors.Is(cause, kerr.UnknownTopicID)
-	if gone {
-		s.client.PurgeTopicsFromProducing(topic)
-	} else if !errors.Is(cause, kerr.TopicAuthorizationFailed) && !errors.Is(cause, kerr.InvalidTopicException) {
-		// Held records are slow, so a topic gets a second chance, and is blamed
-		// only while the cluster answers.
-		state.timeouts++
-		if _, err := kafka.Describe(ctx, s.client, topic, false); err != nil || state.timeouts < 2 {
-			s.Close()
-			return fmt.Errorf("producing to %s: %w", topic, cause)
+	// Some failures are final for a client.
+	s.Close()
+	first := unexplained[0]
+	// Held records are slow, so a partition gets a second chance, and is blamed
+	// only while the cluster answers.
+	blamed := !slices.ContainsFunc(unexplained, func(out *outgoing) bool {
+		_, failedBefore := out.topic.troubled[out.Partition]
+		return !failedBefore || isAboutAccount(out.err)
+	}) && s.answers(ctx, first.Topic)
+	for _, out := range unexplained {
+		var rest refusal
+		if blamed {
+			rest = refusal{out.err, time.Now().Add(4 * s.deliveryTime)}
 		}
-		wait = 4 * deliveryTime
+		out.topic.troubled[out.Partition] = rest
 	}
-	state.exists, state.refusal, state.until = false, cause, time.Now().Add(wait)
-	return nil
+	if blamed {
+		return nil
+	}
+	return fmt.Errorf("producing to partition %d of %s: %w", first.Partition, first.Topic, first.err)
+}
+
+func (s *Sender) answers(ctx context.Context, topic string) bool {
+	err := s.connect()
+	if err == nil {
+		_, err = kafka.Describe(ctx, s.client, topic, false)
+	}
+	return err == nil
 }

@@ -48,6 +48,7 @@ func (l *Lease) Release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	if l.held {
+		l.held = false
 		_ = l.store.run(ctx, l.store.statement("UPDATE pawl_leases SET expires_at = 0 WHERE name = ? AND holder = ?", l.name, l.holder))
 	}
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -19,6 +20,8 @@ type Bundle struct {
 	// Size is that of the records once the body is unpacked.
 	Size int
 	Body []byte
+
+	createdAt int64
 }
 
 // Enqueue returns the statement that adds a bundle to the outbox.
@@ -53,25 +56,33 @@ func (s *Store) Bundles(ctx context.Context, budget int) ([]Bundle, error) {
 	if err != nil || len(ids) == 0 {
 		return nil, err
 	}
-	return query(ctx, s, s.whereIn("SELECT id, records, body FROM pawl_outbox WHERE", "id", ListOf(ids), "ORDER BY id"),
-		func(b *Bundle) []any { return []any{&b.ID, &b.Records, &b.Body} })
+	return query(ctx, s, s.whereIn("SELECT id, records, created_at, body FROM pawl_outbox WHERE", "id", ListOf(ids), "ORDER BY id"),
+		func(b *Bundle) []any { return []any{&b.ID, &b.Records, &b.createdAt, &b.Body} })
 }
 
 // DeleteBundles removes bundles whose records are all sent or held.
-func (s *Store) DeleteBundles(ctx context.Context, ids []int64) error {
-	return s.deleteIDs(ctx, "pawl_outbox", ids)
+func (s *Store) DeleteBundles(ctx context.Context, bundles []Bundle) error {
+	return deleteRead(ctx, s, "pawl_outbox", bundles, func(b Bundle) (int64, int64) { return b.ID, b.createdAt })
 }
 
 // DeleteHeld removes held records.
-func (s *Store) DeleteHeld(ctx context.Context, ids []int64) error {
-	return s.deleteIDs(ctx, "pawl_outbox_held", ids)
+func (s *Store) DeleteHeld(ctx context.Context, held []Held) error {
+	return deleteRead(ctx, s, "pawl_outbox_held", held, func(h Held) (int64, int64) { return h.ID, h.createdAt })
 }
 
-func (s *Store) deleteIDs(ctx context.Context, table string, ids []int64) error {
-	if len(ids) == 0 {
+// deleteRead deletes rows that were read earlier. A database that has failed
+// over since may have given one of their IDs to a newer row, which must stay.
+func deleteRead[T any](ctx context.Context, s *Store, table string, rows []T, identify func(T) (id, createdAt int64)) error {
+	if len(rows) == 0 {
 		return nil
 	}
-	return s.run(ctx, s.whereIn(s.DeleteByKey(table)+" WHERE", "id", ListOf(ids), ""))
+	var ids []int64
+	var newest int64
+	for _, row := range rows {
+		id, createdAt := identify(row)
+		ids, newest = append(ids, id), max(newest, createdAt)
+	}
+	return s.run(ctx, s.whereIn(s.DeleteByKey(table)+" WHERE created_at <= ? AND", "id", ListOf(ids), "", newest))
 }
 
 // Held is a record that Kafka has refused, or that waits behind one.
@@ -85,29 +96,54 @@ type Held struct {
 	// Refusal is empty for a record that only waits.
 	Refusal string
 	Body    []byte
+
+	createdAt int64
 }
 
 // Hold keeps records in order. One that is already held is left as it is.
 func (s *Store) Hold(ctx context.Context, records []Held) error {
 	for len(records) > 0 {
-		var args []any
 		n := 0
 		for size := 0; n < min(len(records), rowsPerRead) && size < 1<<20; n++ {
-			r, wait := records[n], HeldRetry
-			if r.Refusal == "" {
-				wait = 0
-			}
-			args = append(args, r.RecordID, r.Lane, r.Topic, r.Refusal, len(r.Body), r.Body, wait.Milliseconds())
-			size += len(r.Body)
+			size += len(records[n].Body)
 		}
-		err := s.run(ctx, s.statement("INSERT INTO pawl_outbox_held (record_id, lane, topic, refusal, size, body, created_at, retry_at) VALUES "+
-			Repeat("(?,?,?,?,?,?,"+s.Now()+","+s.Now()+"+?)", n)+s.OnConflict("record_id", ""), args...))
-		if err != nil {
+		if err := s.holdNew(ctx, records[:n]); err != nil {
 			return err
 		}
 		records = records[n:]
 	}
 	return nil
+}
+
+// holdNew fails if another relay holds one of the records at the same moment.
+// Passing over that row would be wrong: MySQL reserves a statement's IDs when it
+// starts, so the later records could get lower IDs than the other relay's.
+func (s *Store) holdNew(ctx context.Context, records []Held) error {
+	var ids, args []any
+	for _, r := range records {
+		ids = append(ids, r.RecordID)
+	}
+	known, err := query(ctx, s, s.statement("SELECT record_id FROM pawl_outbox_held WHERE record_id IN ("+Repeat("?", len(ids))+")", ids...), only[string])
+	if err != nil {
+		return err
+	}
+	n := 0
+	for _, r := range records {
+		if slices.Contains(known, r.RecordID) {
+			continue
+		}
+		wait := HeldRetry
+		if r.Refusal == "" {
+			wait = 0
+		}
+		args = append(args, r.RecordID, r.Lane, r.Topic, r.Refusal, len(r.Body), r.Body, wait.Milliseconds())
+		known, n = append(known, r.RecordID), n+1
+	}
+	if n == 0 {
+		return nil
+	}
+	return s.run(ctx, s.statement("INSERT INTO pawl_outbox_held (record_id, lane, topic, refusal, size, body, created_at, retry_at) VALUES "+
+		Repeat("(?,?,?,?,?,?,"+s.Now()+","+s.Now()+"+?)", n), args...))
 }
 
 // AnyHeld reports whether any record is held.
@@ -127,38 +163,79 @@ func (s *Store) HeldLanes(ctx context.Context, lanes [][]byte) ([][]byte, error)
 	return held, err
 }
 
-// DueHeld returns the first records, in order, of lanes that are due for a try.
-func (s *Store) DueHeld(ctx context.Context, budget int) ([]Held, error) {
-	lanes, err := query(ctx, s, s.statement("SELECT lane FROM pawl_outbox_held WHERE retry_at <= "+s.Now()+" ORDER BY retry_at LIMIT ?", rowsPerRead), only[[]byte])
-	if err != nil || len(lanes) == 0 {
-		return nil, err
-	}
-	ids, err := s.firstIDs(ctx, s.whereIn("SELECT id, size FROM pawl_outbox_held WHERE", "lane", ListOf(lanes), "ORDER BY id LIMIT 1000"), budget)
-	if err != nil || len(ids) == 0 {
-		return nil, err
-	}
-	return query(ctx, s, s.whereIn("SELECT id, record_id, lane, topic, refusal, body FROM pawl_outbox_held WHERE", "id", ListOf(ids), "ORDER BY id"),
-		func(h *Held) []any { return []any{&h.ID, &h.RecordID, &h.Lane, &h.Topic, &h.Refusal, &h.Body} })
+// HeldPage is a step of a walk through the lanes that hold records.
+type HeldPage struct {
+	Lanes int
+	// Due holds the first record of each lane that is due for a try.
+	Due []Held
+	// Next leads to the next page, and is nil on the last.
+	Next []byte
 }
 
-// Refused notes why the records were refused again, and puts their lanes off.
-func (s *Store) Refused(ctx context.Context, records []Held) error {
-	if len(records) == 0 {
-		return nil
+// HeldPage returns the page at cursor, of about budget bytes. The first is at nil.
+func (s *Store) HeldPage(ctx context.Context, cursor []byte, budget int) (HeldPage, error) {
+	type head struct {
+		id, size, wait int64
+		lane           []byte
 	}
-	var lanes [][]byte
+	if cursor == nil {
+		cursor = []byte{0}
+	}
+	heads, err := query(ctx, s, s.statement("SELECT h.id, h.size, h.retry_at - "+s.Now()+`, h.lane FROM pawl_outbox_held h
+		JOIN (SELECT MIN(id) AS id FROM pawl_outbox_held WHERE lane > ? GROUP BY lane ORDER BY lane LIMIT ?) oldest ON oldest.id = h.id
+		ORDER BY h.lane`, cursor, rowsPerRead), func(h *head) []any { return []any{&h.id, &h.size, &h.wait, &h.lane} })
+	if err != nil {
+		return HeldPage{}, err
+	}
+	var page HeldPage
+	var ids []int64
+	for _, h := range heads {
+		if h.wait <= 0 {
+			ids, budget = append(ids, h.id), budget-int(h.size)
+		}
+		if page.Lanes++; budget <= 0 || page.Lanes == rowsPerRead {
+			page.Next = h.lane
+			break
+		}
+	}
+	page.Due, err = s.heldByID(ctx, ids)
+	return page, err
+}
+
+// HeldIn returns the oldest records of the lanes, of about budget bytes.
+func (s *Store) HeldIn(ctx context.Context, lanes [][]byte, budget int) ([]Held, error) {
+	statement := s.whereIn("SELECT id, size FROM pawl_outbox_held WHERE", "lane", ListOf(lanes), "ORDER BY id LIMIT "+strconv.Itoa(rowsPerRead))
+	ids, err := s.firstIDs(ctx, statement, budget)
+	if err != nil {
+		return nil, err
+	}
+	return s.heldByID(ctx, ids)
+}
+
+func (s *Store) heldByID(ctx context.Context, ids []int64) ([]Held, error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	return query(ctx, s, s.whereIn("SELECT id, record_id, lane, topic, refusal, created_at, body FROM pawl_outbox_held WHERE", "id", ListOf(ids), "ORDER BY id"),
+		func(h *Held) []any {
+			return []any{&h.ID, &h.RecordID, &h.Lane, &h.Topic, &h.Refusal, &h.createdAt, &h.Body}
+		})
+}
+
+// Refused notes why the records were refused again, and puts their next try off.
+func (s *Store) Refused(ctx context.Context, records []Held) error {
 	byRefusal := map[string][]int64{}
 	for _, r := range records {
-		lanes = append(lanes, r.Lane)
 		byRefusal[r.Refusal] = append(byRefusal[r.Refusal], r.ID)
 	}
 	for refusal, ids := range byRefusal {
-		if err := s.run(ctx, s.whereIn("UPDATE pawl_outbox_held SET refusal = ? WHERE", "id", ListOf(ids), "", refusal)); err != nil {
+		err := s.run(ctx, s.whereIn("UPDATE pawl_outbox_held SET refusal = ?, retry_at = "+s.Now()+" + ? WHERE", "id", ListOf(ids), "",
+			refusal, HeldRetry.Milliseconds()))
+		if err != nil {
 			return err
 		}
 	}
-	return s.run(ctx, s.whereIn("UPDATE pawl_outbox_held SET retry_at = "+s.Now()+" + ? WHERE", "lane", ListOf(lanes),
-		"AND retry_at <= "+s.Now(), HeldRetry.Milliseconds()))
+	return nil
 }
 
 // Backlog is what the outbox holds.

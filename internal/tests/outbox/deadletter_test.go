@@ -1,0 +1,219 @@
+package outbox_test
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/rig"
+	"github.com/pawl/pawl/internal/testenv"
+)
+
+// failing runs a group whose handler returns what decide does.
+type failing struct {
+	*rig.Group
+	start func(topic string, decide func(message) error) (counts func() pawl.Counts)
+}
+
+// withAndWithoutAStore runs an Apply handler on each database, and a Call
+// handler on none.
+func withAndWithoutAStore(t *testing.T, test func(*testing.T, failing)) {
+	onEveryStore(t, func(t *testing.T, a *app) {
+		test(t, failing{a.Group, func(topic string, decide func(message) error) func() pawl.Counts {
+			consumer := rig.New(t, a.store, a.Config())
+			pawl.Apply(consumer, topic, func(_ context.Context, _ *tx, m message) error { return decide(m) }, options{Retry: quickRetry})
+			rig.Start(t, consumer.Run)
+			return func() pawl.Counts { return consumer.Counts(topic) }
+		}})
+	})
+	t.Run("no store", func(t *testing.T) {
+		t.Parallel()
+		g := rig.NewGroup(t, testenv.Kafka(t), 2)
+		test(t, failing{g, func(topic string, decide func(message) error) func() pawl.Counts {
+			consumer := rig.New(t, pawl.NoStore(), g.Config())
+			pawl.Call(consumer, topic, func(_ context.Context, _ *pawl.Writes, m message) error { return decide(m) }, options{Retry: quickRetry})
+			rig.Start(t, consumer.Run)
+			return func() pawl.Counts { return consumer.Counts(topic) }
+		}})
+	})
+}
+
+func always(err error) func(message) error { return func(message) error { return err } }
+
+func awaitRecords(t *testing.T, broker *testenv.Broker, topic string, n int) (records []*kgo.Record) {
+	t.Helper()
+	testenv.Eventually(t, fmt.Sprint(n, " records in ", topic), func() bool {
+		records = broker.ReadAll(t, topic)
+		return len(records) >= n
+	})
+	return records
+}
+
+func TestOnlyTheSeventhOfTenIsDeadLetteredWithSpringsHeaders(t *testing.T) {
+	withAndWithoutAStore(t, func(t *testing.T, f failing) {
+		source := f.Kafka.Topic(t, 2, "retention.ms=-1", "max.message.bytes=3000000")
+		records := series(source, "k", numbers(10)...)
+		for _, r := range records {
+			r.Partition, r.Timestamp = 1, time.Now().AddDate(0, -1, 0).Truncate(time.Millisecond)
+		}
+		bad := records[6]
+		bad.Value, bad.Headers = []byte("\x00\xff"), []pawl.Header{{Key: "trace", Value: []byte("1")}, {Key: "trace"}}
+		f.Kafka.ProduceTo(t, records...)
+		counts := f.start(source, func(m message) error {
+			if m.Offset == 6 {
+				return fmt.Errorf("charging: %w", context.Canceled)
+			}
+			return nil
+		})
+		testenv.Eventually(t, "the other nine", func() bool { return counts().Handled == 9 })
+		equal(t, "dead letters", counts().DeadLetters, 1)
+
+		letter := awaitRecords(t, f.Kafka, source+".DLT", 1)[0]
+		equal(t, "the record", []any{letter.Partition, letter.Key, letter.Value, letter.Headers[:2]}, []any{bad.Partition, bad.Key, bad.Value, bad.Headers})
+		for name, want := range map[string]string{
+			"original-topic": source, "original-consumer-group": f.Name,
+			"original-partition": "\x00\x00\x00\x01", "original-offset": "\x00\x00\x00\x00\x00\x00\x00\x06",
+			"original-timestamp":      string(binary.BigEndian.AppendUint64(nil, uint64(bad.Timestamp.UnixMilli()))),
+			"original-timestamp-type": "CreateTime",
+			"exception-fqcn":          "pawl.RetriesExhausted", "exception-cause-fqcn": "*errors.errorString",
+			"exception-message": "charging: context canceled",
+		} {
+			equal(t, name, header(letter, "kafka_dlt-"+name), want)
+		}
+		// Retention counts from the timestamp, and the record is a month old.
+		equal(t, "the dead letter is new", time.Since(letter.Timestamp) < time.Hour, true)
+
+		described, err := f.Kafka.Admin.DescribeTopicConfigs(t.Context(), source+".DLT")
+		check(t, err)
+		configs := map[string]string{}
+		for _, config := range described[0].Configs {
+			configs[config.Key] = config.MaybeValue()
+		}
+		equal(t, "the size limit", configs["max.message.bytes"], "3016384")
+		equal(t, "the cleanup policy", configs["cleanup.policy"], "delete")
+	})
+}
+
+func TestADeadLetterArrivesInATopicWithFewerPartitions(t *testing.T) {
+	withAndWithoutAStore(t, func(t *testing.T, f failing) {
+		f.Kafka.CreateTopic(t, f.Topic+".DLT", 1)
+		f.Kafka.ProduceTo(t, &kgo.Record{Topic: f.Topic, Partition: 1}, &kgo.Record{Topic: f.Topic, Partition: 1, Key: []byte{}, Value: []byte{}})
+		f.start(f.Topic, always(pawl.Permanent(errors.New("no"))))
+		for _, letter := range awaitRecords(t, f.Kafka, f.Topic+".DLT", 2) {
+			wasNull := strings.HasSuffix(header(letter, "kafka_dlt-original-offset"), "\x00")
+			equal(t, "null key and value", []bool{letter.Key == nil, letter.Value == nil}, []bool{wasNull, wasNull})
+		}
+	})
+}
+
+func TestARecordNearTheSizeLimitIsKeptWholeAndItsErrorIsCut(t *testing.T) {
+	withAndWithoutAStore(t, func(t *testing.T, f failing) {
+		const limit = "max.message.bytes=100000"
+		source := f.Kafka.Topic(t, 1, limit)
+		f.Kafka.CreateTopic(t, source+".DLT", 1, limit)
+		value, text := noise(99_000), fmt.Sprintf("%x", noise(50_000))
+		f.Kafka.Produce(t, &kgo.Record{Topic: source, Value: value})
+		f.start(source, always(errors.New(text)))
+		letter := awaitRecords(t, f.Kafka, source+".DLT", 1)[0]
+		equal(t, "the value", letter.Value, value)
+		equal(t, "the error", header(letter, "kafka_dlt-exception-message"), text[:120])
+	})
+}
+
+func TestADeadLetterThatIsRefusedIsReportedAndNotLost(t *testing.T) {
+	withAndWithoutAStore(t, func(t *testing.T, f failing) {
+		f.Kafka.CreateTopic(t, f.Topic+".DLT", 1, smallLimit)
+		bad := large(f.Topic, "bad")
+		f.Kafka.ProduceTo(t, bad)
+		counts := f.start(f.Topic, func(m message) error {
+			if m.Offset == 0 {
+				return errors.New("the reason")
+			}
+			return nil
+		})
+		awaitLog(t, f.Group, "MESSAGE_TOO_LARGE")
+		f.Kafka.ProduceTo(t, f.Record("good", "v"))
+		testenv.Eventually(t, "another key to go on", func() bool { return counts().Handled == 1 })
+		if strings.HasSuffix(t.Name(), "no_store") {
+			equal(t, "the committed offset", f.Kafka.Committed(t, f.Name, f.Topic)[0].At, 0)
+		}
+
+		setConfig(t, f.Kafka, f.Topic+".DLT", "max.message.bytes", "100000")
+		letter := awaitRecords(t, f.Kafka, f.Topic+".DLT", 1)[0]
+		equal(t, "the value", letter.Value, bad.Value)
+		equal(t, "the error", header(letter, "kafka_dlt-exception-message"), "the reason")
+	})
+}
+
+func TestAMalformedValueIsDeadLetteredOnceMoreByAConsumerOfDeadLetters(t *testing.T) {
+	t.Parallel()
+	g := rig.NewGroup(t, testenv.Kafka(t), 1)
+	letters, twice := g.Topic+".DLT", g.Topic+".DLT.DLT"
+	g.Kafka.CreateTopic(t, letters, 1)
+	var origin atomic.Pointer[pawl.Origin]
+	consumer := rig.New(t, pawl.NoStore(), g.Config())
+	pawl.Call(consumer, g.Topic, func(context.Context, *pawl.Writes, pawl.Message[int]) error { return nil })
+	pawl.Call(consumer, letters, func(_ context.Context, _ *pawl.Writes, m message) error {
+		o, _ := m.Origin()
+		origin.Store(&o)
+		panic("again")
+	}, options{Retry: quickRetry})
+	bad := g.Record("k", "{secret")
+	g.Kafka.Produce(t, g.Record("k", "1"), bad)
+	rig.Start(t, consumer.Run)
+
+	last := awaitRecords(t, g.Kafka, twice, 1)[0]
+	first := *origin.Load()
+	equal(t, "the origin", []any{first.Group, first.Topic, first.Offset, first.Timestamp.UnixMilli(), first.ErrorType, first.Attempts},
+		[]any{g.Name, g.Topic, int64(1), bad.Timestamp.UnixMilli(), "pawl.Malformed", 1})
+	second, _ := (&pawl.Record{Headers: last.Headers}).Origin()
+	equal(t, "the second failure", []any{second.Topic, second.Offset, second.ErrorType, second.Stack != "", last.Value},
+		[]any{g.Topic, int64(1), "pawl.Panic", true, bad.Value})
+	equal(t, "the log holds the value", g.Logs.Contains("secret"), false)
+}
+
+func TestDeadLetterTopicsThatFormACircleAreRefused(t *testing.T) {
+	t.Parallel()
+	for _, route := range []map[string]string{{"a": "a"}, {"a": "", "a.DLT": "a"}, {"a": "b", "b": "c", "c": "a"}} {
+		consumer := rig.New(t, pawl.NoStore(), pawl.Config{Brokers: testenv.Kafka(t).Addrs, Group: testenv.Name("group")})
+		for topic, letters := range route {
+			pawl.Call(consumer, topic, func(context.Context, *pawl.Writes, message) error { return nil }, options{DeadLetterTopic: letters})
+		}
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		if err := consumer.Run(ended); err == nil || !strings.Contains(err.Error(), "without end") {
+			t.Errorf("%v: %v", route, err)
+		}
+	}
+}
+
+func TestHeadersDoNotGrowOverFiftyRounds(t *testing.T) {
+	withAndWithoutAStore(t, func(t *testing.T, f failing) {
+		f.Kafka.CreateTopic(t, f.Topic+".DLT", 1)
+		reader := f.Kafka.NewClient(t, kgo.ConsumeTopics(f.Topic+".DLT"))
+		f.start(f.Topic, always(pawl.Permanent(errors.New("no"))))
+		ctx, cancel := context.WithTimeout(t.Context(), 90*time.Second)
+		defer cancel()
+		var first, headers []pawl.Header
+		for round := range 50 {
+			f.Kafka.Produce(t, &kgo.Record{Topic: f.Topic, Key: []byte("k"), Headers: headers})
+			fetches := reader.PollRecords(ctx, 1)
+			check(t, fetches.Err())
+			if headers = fetches.Records()[0].Headers; round == 0 {
+				first = headers
+			}
+		}
+		equal(t, "headers", len(headers), len(first))
+		for _, h := range first {
+			equal(t, h.Key, header(&kgo.Record{Headers: headers}, h.Key), string(h.Value))
+		}
+	})
+}

@@ -1,0 +1,172 @@
+package outbox_test
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/rig"
+	"github.com/pawl/pawl/internal/testenv"
+)
+
+// journal notes the hooks that have run.
+type journal struct {
+	mu    sync.Mutex
+	names []string
+}
+
+func (j *journal) hook(name string) func(context.Context) error {
+	return func(context.Context) error {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.names = append(j.names, name)
+		return nil
+	}
+}
+
+func (j *journal) sorted() []string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Sorted(slices.Values(j.names))
+}
+
+func TestHooksRunOnceAfterACommitAndNeverAfterARollback(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, a *app) {
+		insert := a.createEffects(t)
+		var ran journal
+		consumer := rig.New(t, a.store, a.Config())
+		pawl.Apply(consumer, a.Topic, func(_ context.Context, tx *tx, m message) error {
+			tx.AfterCommit(func(ctx context.Context) error {
+				var visible int
+				err := a.db.DB.QueryRowContext(ctx, a.db.Rebind("SELECT 1 FROM effects WHERE name = ?"), byValue(m)).Scan(&visible)
+				return errors.Join(err, ran.hook(byValue(m))(ctx))
+			})
+			switch tx.Queue(insert, byValue(m)); byValue(m) {
+			case "error":
+				return errors.New("no")
+			case "statement":
+				tx.Queue(insert, nil)
+			}
+			return nil
+		}, options{Retry: quickRetry, InboxKey: byValue})
+		a.Kafka.Produce(t, series(a.Topic, "k", "1", "2", "statement", "3", "error", "1", "4")...)
+		stop := rig.Start(t, consumer.Run)
+		awaitDone(t, a.Topic, 7, consumer)
+		stop()
+		equal(t, "hooks", ran.sorted(), []string{"1", "2", "3", "4"})
+		equal(t, "hooks that did not see the commit", consumer.Counts(a.Topic).HookFailures, 0)
+	})
+}
+
+func TestHooksAndPublishesHappenOnceWhenTheReplyToCommitIsLost(t *testing.T) {
+	onEveryServer(t, func(t *testing.T, a *app) {
+		proxy := testenv.NewProxy(t, a.db.Addr)
+		faults := map[string]func(){
+			"after": proxy.CutAfterCommit, "before": proxy.CutBeforeCommit, "late": func() { proxy.DelayCommit(200 * time.Millisecond) },
+		}
+		for name, fault := range faults {
+			faults[name] = sync.OnceFunc(fault)
+		}
+		out := a.Kafka.Topic(t, 1)
+		var ran journal
+		consumer := rig.New(t, a.via(t, a.db.Via(proxy.Addr())).store, a.Config())
+		pawl.Apply(consumer, a.Topic, func(_ context.Context, tx *tx, m message) error {
+			faults[byValue(m)]()
+			tx.AfterCommit(ran.hook(byValue(m)))
+			return tx.Publish(out, m.Key, m.Value)
+		}, options{BatchRecords: 1, Transactions: 1})
+		want := []string{"after", "before", "late"}
+		a.Kafka.Produce(t, series(a.Topic, "k", want...)...)
+		stop := rig.Start(t, consumer.Run)
+		awaitDone(t, a.Topic, 3, consumer)
+		equal(t, "downstream", firstDeliveries(a.relayed(t, out))["k"], want)
+		stop()
+		equal(t, "faults", proxy.Faults(), 3)
+		equal(t, "hooks", ran.sorted(), want)
+	})
+}
+
+func TestHooksThatFailAreCountedAndTheRestStillRun(t *testing.T) {
+	t.Parallel()
+	g := rig.NewGroup(t, testenv.Kafka(t), 1)
+	const times = 40 // more than there are workers
+	var ran journal
+	consumer := rig.New(t, pawl.NoStore(), g.Config())
+	pawl.Call(consumer, g.Topic, func(_ context.Context, w *pawl.Writes, _ message) error {
+		for range times {
+			w.AfterCommit(func(context.Context) error { return errors.New("no") })
+			w.AfterCommit(func(context.Context) error { panic("no") })
+			w.AfterCommit(func(context.Context) error { runtime.Goexit(); return nil })
+			w.AfterCommit(nil)
+		}
+		w.AfterCommit(ran.hook("last"))
+		return nil
+	})
+	g.Kafka.Produce(t, g.Record("k", "v"))
+	rig.Start(t, consumer.Run)
+	testenv.Eventually(t, "every hook to run", func() bool {
+		return consumer.Counts(g.Topic).HookFailures == 4*times && len(ran.sorted()) == 1
+	})
+	awaitLog(t, g, "an after-commit hook failed")
+}
+
+func TestHooksThatFallBehindPauseTheTopicAndNoneIsDropped(t *testing.T) {
+	a := onSQLite(t)
+	const records, hooksEach = 30, 1000
+	release := make(chan struct{})
+	var ran atomic.Int64
+	a.Kafka.Produce(t, series(a.Topic, "k", numbers(records)...)...)
+	consumer := a.apply(t, func(_ context.Context, tx *tx, _ message) error {
+		for range hooksEach {
+			tx.AfterCommit(func(ctx context.Context) error {
+				select {
+				case <-release:
+					ran.Add(1)
+				case <-ctx.Done():
+				}
+				return nil
+			})
+		}
+		if a.Logs.Contains("hooks are behind") && ran.Load() == 0 {
+			t.Error("a handler ran while the hooks were behind")
+		}
+		return nil
+	}, options{BatchRecords: 1})
+	awaitLog(t, a.Group, "hooks are behind")
+	equal(t, "records committed while no hook could end", consumer.Counts(a.Topic).Handled, 11)
+	// The relay shows that the consumer has had time to go on, if it would.
+	a.publish(t, to(a.Kafka.Topic(t, 1), "k", "v"))
+	a.awaitRows(t, "pawl_outbox", 0)
+	close(release)
+	testenv.Eventually(t, "every hook to run", func() bool { return ran.Load() == records*hooksEach })
+}
+
+func TestHooksThatCannotStartBeforeTheShutdownEndsAreCounted(t *testing.T) {
+	a := onSQLite(t)
+	const hooks = 100
+	var started atomic.Int64
+	config := a.Config()
+	config.Grace = time.Millisecond
+	consumer := rig.New(t, a.store, config)
+	pawl.Apply(consumer, a.Topic, func(_ context.Context, tx *tx, _ message) error {
+		for range hooks {
+			tx.AfterCommit(func(ctx context.Context) error {
+				started.Add(1)
+				<-ctx.Done()
+				return nil
+			})
+		}
+		return nil
+	})
+	a.Kafka.Produce(t, a.Record("k", "v"))
+	stop := rig.Start(t, consumer.Run)
+	testenv.Eventually(t, "the workers to be busy", func() bool { return started.Load() == 32 })
+	stop()
+	equal(t, "dropped", consumer.Counts(a.Topic).HooksDropped, hooks-32)
+}

@@ -1,0 +1,135 @@
+package outbox_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl/internal/rig"
+	"github.com/pawl/pawl/internal/testenv"
+)
+
+const smallLimit = "max.message.bytes=2000"
+
+func large(topic, key string) *kgo.Record { return to(topic, key, string(noise(5000))) }
+
+func TestARecordThatIsTooLargeHoldsOnlyItsKeyAndDrainsInOrder(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, a *app) {
+		out := a.Kafka.Topic(t, 1, smallLimit)
+		a.publish(t, to(out, "held", "1"), to(out, "free", "1"), large(out, "held"), to(out, "held", "2"), to(out, "free", "2"))
+		a.relay(t)
+		a.via(t, a.db.URL).relay(t)
+		awaitLog(t, a.Group, "MESSAGE_TOO_LARGE")
+		a.publish(t, to(out, "held", "3"), to(out, "free", "3"), a.Record("held", "another topic"))
+		a.awaitRows(t, "pawl_outbox", 0)
+		equal(t, "while refused", firstDeliveries(a.Kafka.ReadAll(t, out)), map[string][]string{"held": {"1"}, "free": {"1", "2", "3"}})
+		equal(t, "the same key elsewhere", len(firstDeliveries(a.Kafka.ReadAll(t, a.Topic))), 1)
+
+		setConfig(t, a.Kafka, out, "max.message.bytes", "100000")
+		a.publish(t, to(out, "held", "4"))
+		equal(t, "once cured", firstDeliveries(a.relayed(t, out))["held"], []string{"1", "5000 bytes", "2", "3", "4"})
+	})
+}
+
+func TestAMissingTopicHoldsOnlyItsOwnRecords(t *testing.T) {
+	a := onSQLite(t)
+	late := testenv.Name("late")
+	a.relay(t)
+	// The second round finds a topic gone that the relay has written to.
+	for range 2 {
+		want := numbers(3)
+		a.publish(t, append(series(late, "k", want...), a.Record("k", "free"))...)
+		a.awaitRows(t, "pawl_outbox", 0)
+		equal(t, "held", a.rows(t, "pawl_outbox_held"), 3)
+		a.Kafka.CreateTopic(t, late, 2)
+		equal(t, "once created", firstDeliveries(a.relayed(t, late))["k"], want)
+		a.Kafka.DeleteTopic(t, late)
+	}
+	equal(t, "the other topic", firstDeliveries(a.relayed(t, a.Topic))["k"], []string{"free", "free"})
+	awaitLog(t, a.Group, "topic "+late+" does not exist")
+}
+
+func TestATopicWithoutAnACLHoldsOnlyItsOwnRecords(t *testing.T) {
+	secure := testenv.SecureKafka(t)
+	a := onSQLite(t)
+	account := secure.Apps[0]
+	acl := func(topic string, operation kadm.ACLOperation) *kadm.ACLBuilder {
+		return kadm.NewACLs().Allow("User:" + account.User).AllowHosts("*").Topics(topic).
+			ResourcePatternType(kadm.ACLPatternLiteral).Operations(operation)
+	}
+	allow := func(topic string, operation kadm.ACLOperation) {
+		_, err := a.Kafka.Admin.CreateACLs(t.Context(), acl(topic, operation))
+		check(t, err)
+		t.Cleanup(func() { _, _ = a.Kafka.Admin.DeleteACLs(context.Background(), acl(topic, operation)) })
+	}
+	hidden, readOnly := a.Kafka.Topic(t, 1), a.Kafka.Topic(t, 1)
+	allow(a.Topic, kadm.OpWrite)
+	allow(readOnly, kadm.OpDescribe)
+	config := a.Config(secure.Opts(account)...)
+	config.Brokers = []string{secure.Addr}
+	rig.Start(t, func(ctx context.Context) error { return a.store.Relay(ctx, config) })
+
+	want := numbers(3)
+	for _, value := range want {
+		a.publish(t, to(hidden, "k", value), to(readOnly, "k", value), a.Record("k", value))
+	}
+	a.awaitRows(t, "pawl_outbox", 0)
+	a.awaitRows(t, "pawl_outbox_held", 6)
+	equal(t, "the allowed topic", firstDeliveries(a.Kafka.ReadAll(t, a.Topic))["k"], want)
+	awaitLog(t, a.Group, "TOPIC_AUTHORIZATION_FAILED")
+
+	allow(hidden, kadm.OpWrite)
+	allow(readOnly, kadm.OpWrite)
+	equal(t, "the hidden topic", firstDeliveries(a.relayed(t, hidden))["k"], want)
+	equal(t, "the read-only topic", firstDeliveries(a.relayed(t, readOnly))["k"], want)
+}
+
+func TestABusyRefusedKeyDoesNotStarveACuredOne(t *testing.T) {
+	a := onSQLite(t)
+	never, late := testenv.Name("never"), testenv.Name("late")
+	a.publish(t, series(never, "busy", numbers(1100)...)...)
+	a.publish(t, to(late, "k", "v"))
+	a.relay(t)
+	a.awaitRows(t, "pawl_outbox", 0)
+	a.Kafka.CreateTopic(t, late, 1)
+	testenv.Eventually(t, "the cured key to drain", func() bool {
+		a.publish(t, to(never, "busy", "more"))
+		return a.db.Int(t, "SELECT COUNT(*) FROM pawl_outbox_held WHERE topic = ?", late) == 0
+	})
+}
+
+func TestMoreHeldRecordsThanOneReadTakesDrainInOrder(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, a *app) {
+		const n = 1100
+		late := testenv.Name("late")
+		a.Kafka.Produce(t, a.Record("k", "v"))
+		consumer := a.apply(t, func(_ context.Context, tx *tx, _ message) error {
+			for i := range n {
+				value := fmt.Append(nil, i)
+				_, _ = tx.Publish(late, []byte("one"), value), tx.Publish(late, value, value)
+			}
+			return nil
+		}, options{})
+		awaitDone(t, a.Topic, 1, consumer)
+		a.awaitRows(t, "pawl_outbox_held", 2*n)
+		a.Kafka.CreateTopic(t, late, 2)
+		got := firstDeliveries(a.relayed(t, late))
+		equal(t, "keys", len(got), n+1)
+		equal(t, "the long key", got["one"], numbers(n))
+	})
+}
+
+func TestACorruptHeldRowHoldsOnlyItsKey(t *testing.T) {
+	a := onSQLite(t)
+	late := testenv.Name("late")
+	a.publish(t, to(late, "corrupt", "1"), to(late, "corrupt", "2"), to(late, "good", "1"))
+	a.relay(t)
+	a.awaitRows(t, "pawl_outbox", 0)
+	a.db.Exec(t, "UPDATE pawl_outbox_held SET body = x'00' WHERE id = 1")
+	a.Kafka.CreateTopic(t, late, 1)
+	a.awaitRows(t, "pawl_outbox_held", 2)
+	equal(t, "downstream", firstDeliveries(a.Kafka.ReadAll(t, late)), map[string][]string{"good": {"1"}})
+}
