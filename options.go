@@ -110,6 +110,10 @@ const (
 	maxTimeout = 7 * 24 * time.Hour
 )
 
+// overshoot is room for what arrives before a full partition's pause takes
+// effect. Without it, a small buffer would let one partition stop the others.
+const overshoot = 32 << 20
+
 // The defaults of Options.Timeout.
 const (
 	transactionTimeout = 5 * time.Second
@@ -151,6 +155,7 @@ func (o *Options[V]) schedule(isCall bool) core.Config {
 		Transactions: cmp.Or(o.Transactions, 4),
 		BatchRecords: cmp.Or(o.BatchRecords, 2000),
 		BufferBytes:  cmp.Or(o.BufferBytes, 32<<20),
+		Overshoot:    overshoot,
 		Rate:         o.Rate,
 		BreakAfter:   max(0, cmp.Or(o.BreakAfter, 10)),
 		Retry:        core.Retry{Attempts: max(0, cmp.Or(o.Retry.Attempts, 4)), Delay: cmp.Or(o.Retry.Delay, time.Second), MaxDelay: o.Retry.MaxDelay},

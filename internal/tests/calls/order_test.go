@@ -116,35 +116,43 @@ func TestTheIdempotencyKeyFollowsTheRecordAcrossAttemptsAndInstances(t *testing.
 	})
 }
 
-func TestScatteredStuckKeysNeverOverflowTheCommitMetadata(t *testing.T) {
-	// With every second record held, the done ranges would take 5,300 characters.
-	const records = 4000
+func TestScatteredBlockedCallsNeverOverflowTheCommitMetadata(t *testing.T) {
+	each(t, []kind{noStore}, testenv.RealKafka, 1, func(t *testing.T, w *world) { scatter(t, w, newGate(t).wait) })
+}
+
+func TestScatteredFailingKeysNeverOverflowTheCommitMetadata(t *testing.T) {
 	each(t, []kind{noStore}, testenv.RealKafka, 1, func(t *testing.T, w *world) {
-		w.produce(1, named("k", records)...)
-		w.tune = func(c *pawl.Config) { c.Grace = 10 * time.Millisecond }
-		held := newGate(t)
-		var passed atomic.Int64
-		first := w.start(func(ctx context.Context, m message) error {
-			if m.Offset%2 == 0 {
-				return held.wait(ctx, m)
-			}
-			passed.Add(1)
-			return nil
-		}, options{Workers: records})
-		w.until("hundreds of ranges, all committed", func() bool {
-			return settled(passed.Load) > 500 && first.counts().Handled == passed.Load()
-		})
-		t.Logf("%d ranges in %d characters", passed.Load(), len(w.Kafka.Committed(t, w.Name, w.Topic)[0].Metadata))
-		first.stop()
-		w.start(succeed, options{}).await(records-int(passed.Load()), 0)
-		succeeded := map[string]bool{}
-		for _, r := range w.all() {
-			if succeeded[r.key] {
-				t.Fatalf("%s was called again after it had succeeded", r.key)
-			}
-			succeeded[r.key] = r.succeeded
-		}
+		scatter(t, w, returning(pawl.RetryAfter(time.Hour, errBroken)))
 	})
+}
+
+// scatter holds every second record, whose done ranges would take 5,300
+// characters, and then lets another instance finish.
+func scatter(t *testing.T, w *world, hold handler) {
+	const records = 4000
+	w.produce(1, named("k", records)...)
+	w.tune = func(c *pawl.Config) { c.Grace = 10 * time.Millisecond }
+	var passed atomic.Int64
+	first := w.start(func(ctx context.Context, m message) error {
+		if m.Offset%2 == 0 {
+			return hold(ctx, m)
+		}
+		passed.Add(1)
+		return nil
+	}, options{Workers: records})
+	w.until("hundreds of ranges, all committed", func() bool {
+		return settled(passed.Load) > 500 && first.counts().Handled == passed.Load()
+	})
+	t.Logf("%d ranges in %d characters", passed.Load(), len(w.Kafka.Committed(t, w.Name, w.Topic)[0].Metadata))
+	first.stop()
+	w.start(succeed, options{}).await(records-int(passed.Load()), 0)
+	succeeded := map[string]bool{}
+	for _, r := range w.all() {
+		if succeeded[r.key] {
+			t.Fatalf("%s was called again after it had succeeded", r.key)
+		}
+		succeeded[r.key] = r.succeeded
+	}
 }
 
 // settled returns a reading once it has stopped changing.

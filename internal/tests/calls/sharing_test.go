@@ -109,6 +109,20 @@ func TestATopicOutOfWorkersAndMemoryDoesNotHoldTheSameKeyInAnother(t *testing.T)
 	})
 }
 
+func TestAFullPartitionDoesNotHoldAnother(t *testing.T) {
+	each(t, calls, testenv.Kafka, 2, func(t *testing.T, w *world) {
+		bulk(w, 0, 2000)
+		m := w.start(failKey(newGate(t).wait), options{BufferBytes: 256 << 10, Timeout: time.Hour})
+		w.until("the stuck call", func() bool { return len(w.all()) == 1 })
+		for n := range 5 {
+			record := w.Record("good", "0")
+			record.Partition = 1
+			w.Kafka.ProduceTo(t, record)
+			m.await(n+1, 0)
+		}
+	})
+}
+
 func TestASlowTopicLeavesConnectionsForAnother(t *testing.T) {
 	each(t, []kind{apply}, testenv.Kafka, 6, func(t *testing.T, w *world) {
 		w.db = testenv.Postgres(t)
