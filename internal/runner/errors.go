@@ -4,7 +4,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/url"
 	"runtime/debug"
 	"time"
 
@@ -105,11 +107,16 @@ func (r *Runner) classify(err error) *core.Failure {
 	return failure
 }
 
+// isConnectFailure includes a connection that is dropped without an answer: a
+// proxy in front of a dead server accepts and then resets, instead of refusing.
 func isConnectFailure(err error) bool {
+	if operation, ok := errors.AsType[*net.OpError](err); ok {
+		return operation.Op == "dial" || operation.Op == "proxyconnect" || !operation.Timeout()
+	}
 	_, lookup := errors.AsType[*net.DNSError](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	operation, network := errors.AsType[*net.OpError](err)
-	return lookup || untrusted || network && (operation.Op == "dial" || operation.Op == "proxyconnect")
+	_, request := errors.AsType[*url.Error](err)
+	return lookup || untrusted || request && errors.Is(err, io.EOF)
 }
 
 func isTimeout(err error) bool {

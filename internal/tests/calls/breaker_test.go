@@ -2,11 +2,11 @@ package calls_test
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
 	"io"
 	"log"
 	"net"
+	"net/http"
 	"net/http/httptest"
 	"strconv"
 	"strings"
@@ -70,20 +70,42 @@ func TestAnOutageOnAQuietTopicDeadLettersNothing(t *testing.T) {
 	}
 }
 
-func TestAnUntrustedCertificateIsAFailureToConnect(t *testing.T) {
-	each(t, []kind{noStore}, fake, 1, func(t *testing.T, w *world) {
-		server := httptest.NewUnstartedServer(nil)
-		server.Config.ErrorLog = log.New(io.Discard, "", 0)
-		server.StartTLS()
-		defer server.Close()
-		_, err := tls.Dial("tcp", server.Listener.Addr().String(), nil)
-		renewed := newGate(t)
-		w.produce(1, "k")
-		m := w.start(renewed.failing(err), options{Retry: pawl.Retry{Attempts: 1}})
-		w.until("a verdict", func() bool { return w.breakerOpened() || m.counts().DeadLetters > 0 })
-		renewed.open()
-		m.await(1, 0)
-	})
+func TestAnHTTPCallThatReachesNoServerIsAFailureToConnect(t *testing.T) {
+	t.Parallel()
+	dropping := func(linger int) func(*httptest.Server) {
+		return func(server *httptest.Server) {
+			server.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+					_ = conn.(*net.TCPConn).SetLinger(linger)
+					_ = conn.Close()
+				}
+			})
+			server.Start()
+		}
+	}
+	for name, start := range map[string]func(*httptest.Server){
+		"reset": dropping(0), "closed": dropping(-1), "untrusted certificate": (*httptest.Server).StartTLS,
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, calls, fake, 1, func(t *testing.T, w *world) {
+				server := httptest.NewUnstartedServer(nil)
+				server.Config.ErrorLog = log.New(io.Discard, "", 0)
+				start(server)
+				defer server.Close()
+				response, err := http.Get(server.URL)
+				if err == nil {
+					_ = response.Body.Close()
+					t.Fatal("the server answered")
+				}
+				recovered := newGate(t)
+				w.produce(1, "k")
+				m := w.start(recovered.failing(err), options{Retry: pawl.Retry{Attempts: 1}})
+				w.until("a verdict", func() bool { return w.breakerOpened() || m.counts().DeadLetters > 0 })
+				recovered.open()
+				m.await(1, 0)
+			})
+		})
+	}
 }
 
 func poisoned(err error) handler {

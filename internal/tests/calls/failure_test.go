@@ -131,7 +131,7 @@ func TestAFailingRecordIsDeadLetteredAndItsKeyGoesOn(t *testing.T) {
 				if strings.HasPrefix(origin.CauseType, "*fmt.") {
 					t.Errorf("the innermost cause is a wrapper, %s", origin.CauseType)
 				}
-				if name == "panic" && !(strings.Contains(origin.Stack, "failure_test.go") && w.Logs.Contains("failure_test.go")) {
+				if name == "panic" && (!strings.Contains(origin.Stack, "failure_test.go") || !w.Logs.Contains("failure_test.go")) {
 					t.Error("the dead letter or the log lacks the panic's stack")
 				}
 			})
