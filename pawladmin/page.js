@@ -1,7 +1,6 @@
 "use strict";
 
 const REFRESH_MS = 2000;
-const STALLED_SECONDS = 30;
 const BEHIND_SECONDS = 10;
 const LISTED_PARTITIONS = 8;
 const base = location.pathname.replace(/\/?$/, "/");
@@ -126,7 +125,7 @@ function records(topic) {
 }
 
 function partitionTone(p) {
-  if (p.stalled_seconds >= STALLED_SECONDS) return "failing";
+  if (p.stalled) return "failing";
   if (p.state === "assigned" || p.state === "leaving") return "moving";
   if (p.lag > 0) return p.lag_seconds >= BEHIND_SECONDS ? "warning" : "busy";
   return "idle";
@@ -137,7 +136,7 @@ function partitions(topic) {
   if (all.length === 0) return h("div", h("h3", "Partitions"), h("p.note", "The group has given this instance none."));
   const columns = [
     ["Partition", "n", (p) => p.id],
-    ["State", "", (p) => h(`span.badge.${partitionTone(p)}`, partitionTone(p) === "failing" ? `${p.state}, stalled` : p.state)],
+    ["State", "", (p) => h(`span.badge.${partitionTone(p)}`, p.stalled ? `${p.state}, stalled` : p.state)],
     ["Lag", "n", (p) => (p.end < 0 ? "?" : number(p.lag))],
     ["Behind by", "n", (p) => duration(p.lag_seconds)],
     ["Not moved for", "n", (p) => duration(p.stalled_seconds)],

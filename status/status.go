@@ -133,17 +133,17 @@ type Partition struct {
 	// LagSeconds is the age of the oldest record that is not done: by its
 	// timestamp, or since it was first seen waiting if it has not been fetched.
 	LagSeconds float64 `json:"lag_seconds"`
-	// StalledSeconds is how long the watermark has stood still with records waiting.
+	// StalledSeconds is how long the watermark has stood still with records waiting,
+	// not counting a pause. Stalled is set from 30 seconds on, or from half the
+	// handler's time limit if that is more.
 	StalledSeconds float64 `json:"stalled_seconds"`
+	Stalled        bool    `json:"stalled"`
 	// Expired counts the unread offsets that retention has deleted. They are not
 	// lag, and move to Counts.Lost when the consumer gets to them.
 	Expired       int64 `json:"expired"`
 	Buffered      int   `json:"buffered"`
 	BufferedBytes int   `json:"buffered_bytes"`
 }
-
-// StalledAfter is the StalledSeconds from which a partition is a problem.
-const StalledAfter = 30
 
 // PartitionState says what this member is doing with a partition.
 type PartitionState string

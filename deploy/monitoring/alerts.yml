@@ -30,7 +30,7 @@ groups:
           runbook_url: docs/runbook.md#pawlgroupgone
 
       - alert: PawlPartitionStalled
-        expr: max by (group, topic) (pawl_stalled_seconds unless ignoring (partition) pawl_paused == 1) > 60
+        expr: max by (group, topic) (pawl_stalled_seconds) > clamp_min(max by (group, topic) (pawl_handler_time_limit_seconds), 60)
         labels: {severity: critical}
         annotations:
           summary: "A partition of {{ $labels.topic }} has stalled in group {{ $labels.group }}."

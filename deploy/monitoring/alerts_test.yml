@@ -41,13 +41,13 @@ tests:
           - exp_labels: {severity: critical, group: bad}
             exp_annotations: {summary: "No instance of group bad is reporting.", runbook_url: "docs/runbook.md#pawlgroupgone"}
 
-  - name: a stalled partition, but not a paused one
+  - name: a stalled partition, but not one whose handler may take that long
     interval: 1m
     input_series:
       - {series: 'pawl_stalled_seconds{group="bad", topic="t", partition="0"}', values: 0+60x5}
       - {series: 'pawl_stalled_seconds{group="good", topic="t", partition="0"}', values: 0+60x5}
-      - {series: 'pawl_paused{group="bad", topic="t"}', values: 0x5}
-      - {series: 'pawl_paused{group="good", topic="t"}', values: 1x5}
+      - {series: 'pawl_handler_time_limit_seconds{group="bad", topic="t"}', values: 5x5}
+      - {series: 'pawl_handler_time_limit_seconds{group="good", topic="t"}', values: 600x5}
     alert_rule_test:
       - alertname: PawlPartitionStalled
         eval_time: 2m

@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/examples/internal/launch"
 	"github.com/pawl/pawl/sqlitestore"
 )
 
@@ -31,7 +32,7 @@ type tally struct{ orders, delivered, events, cents, applied, deadLetters int64 
 
 // demonstrate produces orders on an in-process broker, consumes them into
 // SQLite with a restart halfway, and compares the table with the input.
-func demonstrate(ctx context.Context, out io.Writer, admin string) error {
+func demonstrate(ctx context.Context, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	dir, err := os.MkdirTemp("", "pawl-orders-")
@@ -45,7 +46,7 @@ func demonstrate(ctx context.Context, out io.Writer, admin string) error {
 		return err
 	}
 	defer db.Close()
-	if err := createTable(ctx, db, createOrders); err != nil {
+	if err := launch.CreateTable(ctx, db, "orders", createOrders); err != nil {
 		return err
 	}
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(8, eventTopic, appliedTopic, eventTopic+".DLT"))
@@ -72,7 +73,7 @@ func demonstrate(ctx context.Context, out io.Writer, admin string) error {
 		running, stop := context.WithCancel(ctx)
 		defer stop()
 		stopped := make(chan error, 1)
-		go func() { stopped <- run(running, url, admin, config) }()
+		go func() { stopped <- run(running, launch.Flags{DB: url, Config: config}) }()
 		for tick := time.Tick(10 * time.Millisecond); ; {
 			select {
 			case runErr := <-stopped:

@@ -51,11 +51,16 @@ func run(ctx context.Context, flags launch.Flags, s submitter) error {
 	defer db.Close()
 	// database/sql would keep only two connections between uses.
 	db.SetMaxIdleConns(8)
-	if err := launch.CreateTable(ctx, db, "submissions", createSubmissions); err != nil {
-		return err
-	}
 	consumer, err := newConsumer(newStore(db), flags.Config, s)
 	if err != nil {
+		return err
+	}
+	stopAdmin, err := launch.ServeAdmin(ctx, flags.Admin, consumer)
+	if err != nil {
+		return err
+	}
+	defer stopAdmin()
+	if err := launch.CreateTable(ctx, db, "submissions", createSubmissions); err != nil {
 		return err
 	}
 	return consumer.Run(ctx)

@@ -38,8 +38,8 @@ type lag struct {
 	// watermark and end are those of the last look.
 	watermark, end int64
 	// moved is when the watermark last moved or had nothing to move over, and
-	// oldest is the time of the oldest undone record.
-	moved, oldest time.Time
+	// behind is the time of the oldest undone record.
+	moved, behind time.Time
 }
 
 // watchLag follows the ends of this member's partitions. It asks Kafka itself,
@@ -143,19 +143,20 @@ func (l *lag) look(now time.Time, id int32, tenure *tenure, oldest time.Time) st
 	}
 
 	// All that the last look saw is done, so whatever waits has come since.
-	caughtUp := p.Lag == 0 || p.Watermark >= l.end || l.moved.IsZero()
+	caughtUp := p.Lag == 0 || p.Watermark >= l.end || l.behind.IsZero()
 	if caughtUp || p.Watermark != l.watermark {
 		l.moved = now
 	}
-	if !oldest.IsZero() {
-		l.oldest = oldest
-	} else if caughtUp {
-		l.oldest = now
+	if caughtUp {
+		l.behind = now
+	}
+	// Kafka's timestamp for none is -1, and a producer's clock may run ahead.
+	if oldest.Unix() > 0 && oldest.Before(now) {
+		l.behind = oldest
 	}
 	l.watermark, l.end = p.Watermark, p.End
 	p.StalledSeconds = seconds(now, l.moved)
-	// A producer's clock that runs ahead must not hide a record that waits.
-	p.LagSeconds = max(seconds(now, l.oldest), p.StalledSeconds)
+	p.LagSeconds = seconds(now, l.behind)
 	return p
 }
 

@@ -15,6 +15,7 @@ import (
 )
 
 const (
+	stalledAfter  = 30 * time.Second
 	listedRecords = 20
 	maxKeyBytes   = 100
 	maxErrorBytes = 1000
@@ -79,7 +80,7 @@ func (t *topic) status() view {
 	if _, since, cause := t.alarms.breaker.State(); cause != nil {
 		v.Breaker = status.Breaker{Open: true, Since: since, Cause: errorText(cause)}
 	}
-	v.TimeLimitSeconds = t.Runner.Timeout.Seconds()
+	v.TimeLimitSeconds = t.Runner.TimeLimit().Seconds()
 	v.CommitTime, v.BatchSize = t.commitTime.Seconds(), t.batchSize.Snapshot(&histogram.Sizes, 1)
 	// A replay topic shares its source's handler, whose runs count once.
 	if v.HandlerTime = new(histogram.Histogram).Seconds(); t.replaysFor == nil {
@@ -115,7 +116,11 @@ func (t *topic) look(now time.Time) view {
 		if r := first[id]; r != nil {
 			oldest = r.Payload.Timestamp
 		}
+		if v.Paused {
+			lags[id].moved = now
+		}
 		p := lags[id].look(now, id, t.tenures[id], oldest)
+		p.Stalled = p.StalledSeconds >= max(stalledAfter, t.Runner.TimeLimit()/2).Seconds()
 		v.Partitions = append(v.Partitions, p)
 		v.Lag, v.LagSeconds, v.BufferedBytes = v.Lag+p.Lag, max(v.LagSeconds, p.LagSeconds), v.BufferedBytes+int64(p.BufferedBytes)
 	}
@@ -131,7 +136,7 @@ func (t *topic) recordState(now time.Time, r *runner.Record) status.RecordState 
 			return status.Stuck
 		}
 	case core.Running:
-		isCall, limit := t.Core.Workers > 0, t.Runner.Timeout
+		isCall, limit := t.Core.Workers > 0, t.Runner.TimeLimit()
 		switch running := now.Sub(r.Tried()); {
 		case isCall && running > limit+runner.StuckAfter:
 			return status.Stuck

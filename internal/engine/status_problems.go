@@ -87,13 +87,14 @@ func (t *topic) problems(now time.Time, v *view) (found problems) {
 	if len(v.Partitions) > 0 {
 		found.alarm(status.TakeoverFailing, t.alarms.takeover)
 		found.alarm(status.FetchFailing, t.alarms.fetch)
+		found.alarm(status.FetchFailing, t.alarms.leaderless)
 		found.alarm(status.CommitFailing, t.alarms.commit)
 		found.alarm(status.DeadLetterRefused, t.alarms.refused)
 	}
 	found.ofPartitions(now, v)
 	if r, ok := v.first(status.Slow); ok {
 		found.add(status.HandlerSlow, before(now, r.Seconds), describe(r),
-			"%s slow; the handler's time limit is %s", plural(v.slow, "record is", "records are"), t.Runner.Timeout)
+			"%s slow; the handler's time limit is %s", plural(v.slow, "record is", "records are"), t.Runner.TimeLimit())
 	}
 	if v.Retrying > 0 && !v.Breaker.Open {
 		cause := latestCause(t.alarms.failure)
@@ -123,14 +124,14 @@ func (p *problems) ofPartitions(now time.Time, v *view) {
 	var expired int64
 	var worst status.Partition
 	for _, partition := range v.Partitions {
-		if expired += partition.Expired; partition.StalledSeconds >= status.StalledAfter {
+		if expired += partition.Expired; partition.Stalled {
 			stalled++
 		}
 		if partition.StalledSeconds > worst.StalledSeconds {
 			worst = partition
 		}
 	}
-	if stalled > 0 && !v.Paused {
+	if stalled > 0 {
 		cause := fmt.Sprintf("partition %d stands at offset %d", worst.ID, worst.Watermark)
 		if i := slices.IndexFunc(v.Records, func(r status.Record) bool { return r.Partition == worst.ID }); i >= 0 {
 			cause = describe(v.Records[i])

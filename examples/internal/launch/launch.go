@@ -22,6 +22,7 @@ import (
 type Flags struct {
 	Config pawl.Config
 	DB     string
+	Admin  string
 }
 
 // Main parses the command line, and calls run until a signal comes or, with no
@@ -31,6 +32,7 @@ func Main(name string, demonstrate func(context.Context, io.Writer) error, run f
 	brokers := flag.String("brokers", "", "Kafka brokers, as `HOST:PORT`[,HOST:PORT...]")
 	flag.StringVar(&flags.DB, "db", "", "database `URL`: postgres://..., mysql://... or sqlite:FILE")
 	flag.StringVar(&flags.Config.Group, "group", name, "consumer group")
+	flag.StringVar(&flags.Admin, "admin", "", "serve the status page, /metrics, /healthz and /readyz at `HOST:PORT`")
 	flag.Parse()
 	flags.Config.Brokers = strings.Split(*brokers, ",")
 

@@ -1,4 +1,4 @@
-package main
+package launch
 
 import (
 	"context"
@@ -11,9 +11,9 @@ import (
 	"github.com/pawl/pawl/pawladmin"
 )
 
-// serveAdmin serves the status page, the metrics and the health checks at
+// ServeAdmin serves the status page, the metrics and the health checks at
 // address, unless that is empty, until stop is called.
-func serveAdmin(ctx context.Context, address string, consumer pawladmin.Source) (stop func(), err error) {
+func ServeAdmin(ctx context.Context, address string, consumer pawladmin.Source) (stop func(), err error) {
 	if address == "" {
 		return func() {}, nil
 	}
