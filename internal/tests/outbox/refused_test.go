@@ -133,3 +133,23 @@ func TestACorruptHeldRowHoldsOnlyItsKey(t *testing.T) {
 	a.awaitRows(t, "pawl_outbox_held", 2)
 	equal(t, "downstream", firstDeliveries(a.Kafka.ReadAll(t, late)), map[string][]string{"good": {"1"}})
 }
+
+func TestAFrozenRelayThatWakesToARefusalKeepsTheHeldOrder(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, a *app) {
+		out := a.Kafka.Topic(t, 1, smallLimit)
+		a.publish(t, large(out, "k"), to(out, "k", "1"), a.Record("k", "free"))
+		freezer, thaw := newFreezer(t, "1")
+		stopFrozen := a.via(t, a.db.URL).relay(t, kgo.WithHooks(freezer))
+		<-freezer.frozen
+		a.publish(t, to(out, "k", "2"))
+		a.db.Exec(t, "UPDATE pawl_leases SET expires_at = 0")
+		a.relay(t)
+		a.awaitRows(t, "pawl_outbox", 0)
+		thaw()
+		testenv.Eventually(t, "both relays to be refused", func() bool { return a.Logs.Count(`msg="Kafka refuses a record`) >= 2 })
+		stopFrozen()
+		equal(t, "held", a.rows(t, "pawl_outbox_held"), 3)
+		setConfig(t, a.Kafka, out, "max.message.bytes", "100000")
+		equal(t, "once cured", firstDeliveries(a.relayed(t, out))["k"], []string{"5000 bytes", "1", "2"})
+	})
+}
