@@ -1,0 +1,70 @@
+package mysqlstore
+
+import (
+	"strings"
+	"testing"
+)
+
+var shapes = []struct {
+	sql                        string
+	placeholders               int
+	joinable, returns, several bool
+	row                        string
+}{
+	{sql: "INSERT INTO t (a, b) VALUES (?, '?;') -- why?", placeholders: 1, joinable: true, row: "(?, '?;')"},
+	{sql: "insert t value (?, now()) AS n on duplicate key update a = a + n.a;;", placeholders: 1, joinable: true, row: "(?, now())"},
+	{sql: "INSERT INTO t VALUES (?) ON DUPLICATE KEY UPDATE a = ?", placeholders: 2, joinable: true},
+	{sql: "INSERT INTO t VALUES (?), (1)", placeholders: 1, joinable: true},
+	{sql: "INSERT INTO t VALUES (LAST_INSERT_ID())", joinable: true},
+	{sql: "INSERT INTO t VALUES ((SELECT MAX(a) FROM u))", joinable: true},
+	{sql: "INSERT IGNORE INTO t VALUES (1)", joinable: true},
+	{sql: "INSERT INTO value (a) VALUES (1)", joinable: true},
+	{sql: "INSERT INTO t SET a = 1 ON DUPLICATE KEY UPDATE a = VALUES(a)", joinable: true},
+	{sql: "UPDATE `a?;` SET a = a--? # ?", placeholders: 1, joinable: true},
+	{sql: "/* ; */ WITH w AS (SELECT 1) DELETE FROM t", joinable: true},
+	{sql: "(SELECT 'it''s')", joinable: true, returns: true},
+	{sql: "SELECT 1 INTO @a", joinable: true},
+	{sql: "DO 1; DO 2", joinable: true, several: true},
+	{sql: `SELECT 'a\', 'b\''`, returns: true},
+	{sql: "DO 1 /*! , 2 */"},
+	{sql: "DO 'never ends"},
+	{sql: "CALL p(?)", placeholders: 1},
+	{sql: "-- nothing"},
+}
+
+func TestShapeOfAStatement(t *testing.T) {
+	for _, want := range shapes {
+		s := newShape(want.sql)
+		if s.placeholders != want.placeholders || s.joinable != want.joinable || s.returnsRows != want.returns ||
+			s.several != want.several || s.text[s.rowStart:s.rowEnd] != want.row {
+			t.Errorf("%s: got %+v", want.sql, *s)
+		}
+	}
+}
+
+// FuzzJoinedStatementsStayApart checks that nothing in a joinable statement, or
+// in its row, reaches into what follows it.
+func FuzzJoinedStatementsStayApart(f *testing.F) {
+	for _, s := range shapes {
+		f.Add(s.sql)
+	}
+	f.Fuzz(func(t *testing.T, sql string) {
+		s := newShape(sql)
+		if query, skipped, ok := s.matching(); ok && newShape(query).placeholders != s.placeholders-skipped {
+			t.Errorf("%q takes other arguments than its UPDATE", query)
+		}
+		if !s.joinable || s.several {
+			return
+		}
+		tokens, plain := tokenize(s.text + ";DO ?")
+		if !plain || len(tokens) != len(s.tokens)+3 || count(tokens, "?") != s.placeholders+1 || count(tokens, ";") != 1 {
+			t.Errorf("joined, it reads as %v", tokens)
+		}
+		if row := s.text[s.rowStart:s.rowEnd]; row != "" {
+			tokens, plain := tokenize(row + "," + row)
+			if !plain || count(tokens, "?") != 2*s.placeholders || !strings.HasPrefix(row, "(") || !strings.HasSuffix(row, ")") {
+				t.Errorf("its row is %q", row)
+			}
+		}
+	})
+}
