@@ -44,12 +44,12 @@ func (dialect) DeleteByKey(table string) string {
 	return "DELETE " + table + " FROM " + table + " FORCE INDEX (PRIMARY)"
 }
 
-func forEachMark(call string, marks []int64) string {
+func forEachMark(call, operator string, marks []int64) string {
 	calls := make([]string, len(marks))
 	for i, mark := range marks {
 		calls[i] = fmt.Sprintf(call, fmt.Sprintf("'pawl:%x'", mark))
 	}
-	return strings.Join(calls, "+")
+	return strings.Join(calls, operator)
 }
 
 // Opening turns autocommit off instead of sending BEGIN: after a deadlock has
@@ -60,12 +60,13 @@ func (dialect) Opening(marks []int64, limits store.Limits) []*store.Statement {
 		fmt.Sprintf("SET @pawl_row_wait = @@innodb_lock_wait_timeout, @pawl_table_wait = @@lock_wait_timeout, "+
 			"innodb_lock_wait_timeout = %[1]d, lock_wait_timeout = %[1]d, autocommit = 0", max(1, limits.LockWait/time.Second)),
 		"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
-		"SELECT "+forEachMark("GET_LOCK(%s,0)", marks),
+		// A connection that has just been killed takes a moment to let go.
+		"SELECT "+forEachMark("GET_LOCK(%s,1)", " AND ", marks),
 	)
 	// A transaction without its marks could never be evicted.
 	opening[2].Each = func(row store.Row) error {
-		var taken int
-		if err := row.Scan(&taken); err != nil || taken == len(marks) {
+		var taken bool
+		if err := row.Scan(&taken); err != nil || taken {
 			return err
 		}
 		return store.ErrMarkHeld
@@ -77,7 +78,7 @@ func (dialect) Restore(marks []int64) []*store.Statement {
 	return store.Plain(
 		"SET innodb_lock_wait_timeout = @pawl_row_wait, lock_wait_timeout = @pawl_table_wait, autocommit = 1, "+
 			"@pawl_row_wait = NULL, @pawl_table_wait = NULL",
-		"DO "+forEachMark("RELEASE_LOCK(%s)", marks),
+		"DO "+forEachMark("RELEASE_LOCK(%s)", ",", marks),
 	)
 }
 
@@ -100,7 +101,7 @@ func (d dialect) Ends(sql string) bool {
 // Evict names the connection in the same statement that ends it, because
 // connection IDs start over when the server restarts.
 func (dialect) Evict(mark int64) *store.Statement {
-	return store.Plain("KILL " + forEachMark("IS_USED_LOCK(%s)", []int64{mark}))[0]
+	return store.Plain("KILL " + forEachMark("IS_USED_LOCK(%s)", "", []int64{mark}))[0]
 }
 
 // Claim cannot use INSERT IGNORE, which deadlocks and hides other errors. The

@@ -103,15 +103,20 @@ func (d *mysqlDriver) Probe(ctx context.Context) (string, error) {
 	defer c.Release()
 
 	var autocommit bool
-	var mode string
+	var mode, isolation string
 	var packetLimit int
-	if err := c.SQL.QueryRowContext(ctx, "SELECT @@autocommit, @@sql_mode, @@max_allowed_packet").Scan(&autocommit, &mode, &packetLimit); err != nil {
+	if err := c.SQL.QueryRowContext(ctx, "SELECT @@autocommit, @@transaction_isolation, @@sql_mode, @@max_allowed_packet").
+		Scan(&autocommit, &isolation, &mode, &packetLimit); err != nil {
 		return "", err
 	}
 	// Escaping may double a packet, and markers add to it.
 	can := &abilities{strict: strings.Contains(mode, "STRICT_"), packetBytes: min(1<<20, packetLimit/4)}
 	if !autocommit {
 		return "", fmt.Errorf("%w: its connections start with autocommit off; add autocommit=1 to the DSN", store.ErrUnsuitable)
+	}
+	if isolation == "READ-UNCOMMITTED" {
+		return "", fmt.Errorf("%w: its connections read uncommitted rows, which the relay would send; "+
+			"add transaction_isolation='READ-COMMITTED' to the DSN", store.ErrUnsuitable)
 	}
 	unchanged := store.Statement{SQL: "UPDATE pawl_migrations SET version = 1 WHERE version = 1"}
 	if err := c.RunOne(ctx, &unchanged, unchanged.SQL, nil, false); err != nil {

@@ -194,3 +194,13 @@ func TestArgumentsAreCountedForEachStatement(t *testing.T) {
 		t.Errorf("statement %d: %v", failed, err)
 	}
 }
+
+func TestUnsafeSessionsAreRefused(t *testing.T) {
+	d := newDatabase(t)
+	for _, setting := range []string{"autocommit=0", "transaction_isolation='READ-UNCOMMITTED'"} {
+		tables := store.Store{Driver: &mysqlDriver{dialect: newDialect(), db: testenv.Open(t, d.URL+"?"+setting)}}
+		if _, err := tables.Open(t.Context(), true); !tables.IsFatal(err) {
+			t.Errorf("with %s, Open returned %v", setting, err)
+		}
+	}
+}

@@ -41,6 +41,19 @@ func StatementTime(limit time.Duration) time.Duration { return max(limit, 2*time
 // Begin opens a transaction and swaps the fences' tokens for a new one. It
 // returns ErrFenced before any handler can run. limit is the handlers' time limit.
 func (s *Store) Begin(ctx context.Context, topic Topic, fences []Fence, limit time.Duration) (*Tx, error) {
+	tx, err := s.begin(ctx, topic, fences, limit)
+	if err == nil || s.Classify(err) != Conflict && !errors.Is(err, ErrMarkHeld) {
+		return tx, err
+	}
+	// The holder may be an earlier connection of ours that the network lost.
+	// Giving up here would forget which record that attempt had found at fault.
+	if evictErr := s.evict(ctx, fences); evictErr != nil {
+		return nil, errors.Join(err, evictErr)
+	}
+	return s.begin(ctx, topic, fences, limit)
+}
+
+func (s *Store) begin(ctx context.Context, topic Topic, fences []Fence, limit time.Duration) (*Tx, error) {
 	conn, err := s.acquire(ctx)
 	if err != nil {
 		return nil, err
@@ -60,16 +73,11 @@ func (s *Store) Begin(ctx context.Context, topic Topic, fences []Fence, limit ti
 			"partition_id", ListOf(partitions), "", tx.Token, topic.Group, topic.Name, token))
 	}
 	if err := runOwn(ctx, conn, append(opening, swaps...)...); err != nil {
-		class := s.Classify(err)
-		if class == Outage {
+		if s.Classify(err) == Outage {
 			// After a failover, only a new connection reaches the new primary.
 			tx.Discard()
 		} else {
 			tx.Rollback(ctx)
-		}
-		if class == Conflict || errors.Is(err, ErrMarkHeld) {
-			// The holder may be an earlier connection of ours that the network lost.
-			err = errors.Join(err, s.evict(ctx, fences))
 		}
 		return nil, fmt.Errorf("opening a transaction: %w", err)
 	}

@@ -43,8 +43,7 @@ CREATE TABLE IF NOT EXISTS pawl_outbox_held (
     created_at BIGINT         NOT NULL,
     retry_at   BIGINT         NOT NULL,
     body       LONGBLOB       NOT NULL,
-    KEY pawl_outbox_held_lane (lane, id),
-    KEY pawl_outbox_held_retry (retry_at)
+    KEY pawl_outbox_held_lane (lane, id)
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS pawl_leases (

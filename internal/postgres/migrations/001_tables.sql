@@ -50,8 +50,6 @@ CREATE TABLE IF NOT EXISTS pawl_outbox_held (
 
 CREATE INDEX IF NOT EXISTS pawl_outbox_held_lane ON pawl_outbox_held (lane, id);
 
-CREATE INDEX IF NOT EXISTS pawl_outbox_held_retry ON pawl_outbox_held (retry_at);
-
 CREATE TABLE IF NOT EXISTS pawl_leases (
     name       text   PRIMARY KEY,
     holder     bigint NOT NULL,

@@ -214,11 +214,7 @@ func lingeringMarkIsEvicted(t *testing.T, e *env) {
 	lost := o.write(t, 7)
 	defer lost.Discard()
 	must(lost.Run(t.Context(), store.Plain("ROLLBACK"), false))(t)
-	var held *store.Tx
-	testenv.Eventually(t, "a transaction opens", func() bool {
-		held, _ = o.tryBegin(t)
-		return held != nil
-	})
+	held := must(o.tryBegin(t))(t)
 	defer held.Discard()
 	e.takeOver(t, e.pool(t, 2), 0)
 }
