@@ -1,6 +1,7 @@
 package pawl.lab;
 
 import pawl.lab.bench.Bench;
+import pawl.lab.peer.Peer;
 
 /** Runs the mode that the first argument names. Each mode has a package of its own. */
 public final class Main {
@@ -10,7 +11,8 @@ public final class Main {
     try {
       switch (args.length == 0 ? "" : args[0]) {
         case "bench" -> Bench.serve();
-        default -> throw new IllegalArgumentException("the first argument must be a mode: bench");
+        case "peer" -> Peer.serve();
+        default -> throw new IllegalArgumentException("the first argument must be bench or peer");
       }
     } catch (Exception e) {
       e.printStackTrace();
