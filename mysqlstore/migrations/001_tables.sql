@@ -70,6 +70,7 @@ CREATE TABLE IF NOT EXISTS pawl_replays (
     origin        BINARY(16) PRIMARY KEY,
     ticket        BIGINT NOT NULL UNIQUE,
     state         INT NOT NULL,
+    seen          VARBINARY(320) NOT NULL,
     group_id      VARBINARY(255) NOT NULL,
     topic         VARBINARY(255) NOT NULL,
     topic_id      BINARY(16),

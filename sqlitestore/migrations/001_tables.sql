@@ -72,6 +72,7 @@ CREATE TABLE IF NOT EXISTS pawl_replays (
     origin        BLOB PRIMARY KEY,
     ticket        INTEGER NOT NULL UNIQUE,
     state         INTEGER NOT NULL,
+    seen          TEXT NOT NULL,
     group_id      TEXT NOT NULL,
     topic         TEXT NOT NULL,
     topic_id      BLOB,

@@ -74,6 +74,7 @@ CREATE TABLE IF NOT EXISTS pawl_replays (
     origin        bytea PRIMARY KEY,
     ticket        bigint NOT NULL UNIQUE,
     state         integer NOT NULL,
+    seen          text NOT NULL,
     group_id      text NOT NULL,
     topic         text NOT NULL,
     topic_id      bytea,

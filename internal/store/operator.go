@@ -1,0 +1,119 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/pawl/pawl/internal/progress"
+)
+
+// SetPaused pauses or resumes a topic on every instance of its group.
+func (s *Store) SetPaused(ctx context.Context, topic Topic, paused bool) error {
+	sql := "DELETE FROM pawl_pauses WHERE group_id = ? AND topic = ?"
+	if paused {
+		sql = "INSERT INTO pawl_pauses (group_id, topic) VALUES (?, ?)" + s.OnConflict("group_id, topic", "")
+	}
+	return s.run(ctx, s.statement(sql, topic.Group, topic.Name))
+}
+
+// Skip asks the owner of a record to dead-letter it.
+func (s *Store) Skip(ctx context.Context, topic Topic, place Place) error {
+	const key = "group_id, topic, partition_id, record_offset"
+	return s.run(ctx, s.statement("INSERT INTO pawl_skips ("+key+") VALUES (?, ?, ?, ?)"+s.OnConflict(key, ""),
+		topic.Group, topic.Name, place.Partition, place.Offset))
+}
+
+// Reset makes exactly the offsets below place done, and fences any owner. It
+// does not read the old position, which may be corrupt.
+func (s *Store) Reset(ctx context.Context, topic Topic, id progress.TopicID, place Place) error {
+	if err := s.outwaitOwner(ctx, topic, []int32{place.Partition}); err != nil {
+		return err
+	}
+	token := NewToken()
+	return s.run(ctx, s.statement("INSERT INTO pawl_progress (group_id, topic, partition_id, token, topic_id, watermark, updated_at) VALUES (?, ?, ?, ?, ?, ?, "+s.Now()+")"+
+		s.OnConflict("group_id, topic, partition_id", "token = ?, topic_id = ?, watermark = ?, done = NULL, leader_epoch = -1, updated_at = "+s.Now()),
+		topic.Group, topic.Name, place.Partition, token, id[:], place.Offset, token, id[:], place.Offset))
+}
+
+// Resolution is what an operator has done about a dead letter.
+type Resolution struct {
+	Origin []byte
+	Ticket int64
+	State  ReplayState
+	// Seen says how far the dead-letter topic went at the time.
+	Seen string
+}
+
+// Resolutions returns the rows that exist for the origins.
+func (s *Store) Resolutions(ctx context.Context, origins [][]byte) ([]Resolution, error) {
+	return query(ctx, s, s.whereIn("SELECT origin, ticket, state, seen FROM pawl_replays WHERE", "origin", ListOf(origins), ""),
+		func(r *Resolution) []any { return []any{&r.Origin, &r.Ticket, &r.State, &r.Seen} })
+}
+
+// Decision queues or discards a dead letter.
+type Decision struct {
+	Topic Topic
+	Replay
+	State ReplayState
+	Seen  string
+	// Replaces is the ticket of the row that the decision was based on, or 0 if
+	// there was none. If the row has changed since, the decision has no effect,
+	// so two operators cannot queue one record twice.
+	Replaces int64
+}
+
+// Decide stores the decisions, each atomically.
+func (s *Store) Decide(ctx context.Context, decisions []Decision) error {
+	var statements []*Statement
+	var inserted []any
+	rows := 0
+	for _, d := range decisions {
+		if d.Replaces != 0 {
+			statements = append(statements, s.statement("UPDATE pawl_replays SET ticket = ?, state = ?, seen = ?, size = ?, body = ?, updated_at = "+s.Now()+
+				" WHERE origin = ? AND ticket = ?", d.Ticket, int(d.State), d.Seen, len(d.Body), d.Body, d.Origin, d.Replaces))
+			continue
+		}
+		inserted = append(inserted, d.Origin, d.Ticket, int(d.State), d.Seen, d.Topic.Group, d.Topic.Name, d.TopicID, d.Partition, d.Offset, d.Timestamp, len(d.Body), d.Body)
+		rows++
+	}
+	if rows > 0 {
+		statements = append(statements, s.statement(
+			"INSERT INTO pawl_replays (origin, ticket, state, seen, group_id, topic, topic_id, partition_id, record_offset, record_time, size, body, updated_at) VALUES "+
+				Repeat("("+Repeat("?", 12)+","+s.Now()+")", rows)+s.OnConflict("origin", ""), inserted...))
+	}
+	if len(statements) == 0 {
+		return nil
+	}
+	return s.run(ctx, statements...)
+}
+
+// HeldRow is a held record without its body.
+type HeldRow struct {
+	ID       int64     `json:"row"`
+	RecordID string    `json:"id"`
+	Topic    string    `json:"topic"`
+	Refusal  string    `json:"refusal"`
+	Size     int       `json:"stored_bytes"`
+	Since    time.Time `json:"since"`
+}
+
+// HeldRows returns the next page of held records after the row with the given ID.
+func (s *Store) HeldRows(ctx context.Context, after int64) ([]HeldRow, error) {
+	var rows []HeldRow
+	read := s.statement("SELECT id, record_id, topic, refusal, size, created_at FROM pawl_outbox_held WHERE id > ? ORDER BY id LIMIT 1000", after)
+	read.Each = func(row Row) error {
+		var r HeldRow
+		var created int64
+		err := row.Scan(&r.ID, &r.RecordID, &r.Topic, &r.Refusal, &r.Size, &created)
+		r.Since = time.UnixMilli(created).UTC()
+		rows = append(rows, r)
+		return err
+	}
+	err := s.run(ctx, read)
+	return rows, err
+}
+
+// RetryHeld makes held records due now.
+func (s *Store) RetryHeld(ctx context.Context, ids []int64) error {
+	return s.run(ctx, s.whereIn("UPDATE pawl_outbox_held SET retry_at = 0 WHERE", "id", ListOf(ids), ""))
+}
