@@ -150,7 +150,8 @@ it was unsafe or you declined; 130 interrupted.`,
 		a.started = err == nil
 		return err
 	}
-	root.AddCommand(a.doctor(), a.dlt(), a.offsets(), a.pause(true), a.pause(false), a.skip(), a.outbox(), a.migrate(), a.loadtest())
+	root.AddCommand(a.doctor(), a.dlt(), a.offsets(), a.pause(true), a.pause(false), a.skip(), a.outbox(), a.migrate(), a.loadtest(),
+		a.run(), a.check(), a.try())
 	return root
 }
 

@@ -27,34 +27,38 @@ import (
 type Database struct {
 	*sql.DB
 	Store *pawl.Store[*sql.Tx]
-	// Kind is "postgres", "mysql" or "sqlite".
-	Kind string
+}
+
+// KindOf returns "postgres", "mysql" or "sqlite" for a URL, or "" for any other.
+func KindOf(url string) string {
+	scheme, _, _ := strings.Cut(url, ":")
+	return map[string]string{"postgres": "postgres", "postgresql": "postgres", "mysql": "mysql", "sqlite": "sqlite"}[scheme]
 }
 
 // OpenDatabase opens a postgres://, mysql:// or sqlite: URL. It does not
 // connect, and its errors never quote the URL.
 func OpenDatabase(url string) (*Database, error) {
-	switch scheme, _, _ := strings.Cut(url, ":"); scheme {
-	case "postgres", "postgresql":
+	switch KindOf(url) {
+	case "postgres":
 		config, err := pgx.ParseConfig(url)
 		if err != nil {
 			return nil, errors.New("the PostgreSQL URL is malformed: check its port and options, and percent-encode the special characters of the password")
 		}
 		db := stdlib.OpenDB(*config)
 		db.SetMaxIdleConns(16)
-		return &Database{db, pgxstore.NewSQL(db), "postgres"}, nil
+		return &Database{db, pgxstore.NewSQL(db)}, nil
 	case "mysql":
 		db, err := mysqlstore.Open(url)
 		if err != nil {
 			return nil, err
 		}
-		return &Database{db, mysqlstore.New(db), scheme}, nil
+		return &Database{db, mysqlstore.New(db)}, nil
 	case "sqlite":
 		db, err := sqlitestore.Open(url)
 		if err != nil {
 			return nil, err
 		}
-		return &Database{db, sqlitestore.New(db), scheme}, nil
+		return &Database{db, sqlitestore.New(db)}, nil
 	}
 	return nil, errors.New("the database URL must start with postgres://, mysql:// or sqlite:FILE")
 }

@@ -1,0 +1,250 @@
+// Package pipeline runs a consumer that a YAML file describes. It uses only
+// pawl's public API.
+package pipeline
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/connect"
+	"github.com/pawl/pawl/internal/kafka"
+)
+
+// MaxFileBytes is the largest file that is read.
+const MaxFileBytes = 1 << 20
+
+// DefaultAdmin is where the admin handler listens unless the file says.
+const DefaultAdmin = "127.0.0.1:9464"
+
+// File is a pipeline.
+type File struct {
+	Brokers         []string
+	Group, Database string
+	Security        connect.Security
+	InstanceID      string
+	ServerSide      bool
+	SessionTimeout  time.Duration
+	Grace           time.Duration
+	SkipMigrations  bool
+	MaxPublishBytes int
+	// Admin is empty if it is turned off.
+	Admin  string
+	Setup  []Statement
+	Topics []*Topic
+}
+
+// Topic is what to do with one topic's records.
+type Topic struct {
+	Name string
+	SQL  []Statement
+	// OnTombstone replaces everything else for a tombstone, unless it is nil.
+	OnTombstone     []Statement
+	HTTP            *Endpoint
+	Publish         string
+	Inbox, OrderKey *Field
+	options         pawl.Options[work]
+	line            int
+}
+
+// Environment is what a file can refer to beside itself.
+type Environment struct {
+	Getenv func(string) string
+	// Brokers, Group and Database, if set, replace the file's.
+	Brokers, Group, Database string
+	// Embedded says that the file's Kafka settings will not be used.
+	Embedded bool
+}
+
+// Parse reads a pipeline. Its error is a Mistakes with all that it found.
+func Parse(source io.Reader, env Environment) (*File, error) {
+	text, err := io.ReadAll(io.LimitReader(source, MaxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > MaxFileBytes {
+		return nil, Mistakes{{1, "the file is larger than 1 MiB"}}
+	}
+	var document, second yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return nil, Mistakes{{1, "the file is empty"}}
+	} else if err != nil {
+		return nil, syntaxMistake(err, text)
+	}
+	if err := decoder.Decode(&second); err != nil && !errors.Is(err, io.EOF) {
+		return nil, syntaxMistake(err, text)
+	} else if err == nil && second.Content[0].Tag != "!!null" {
+		return nil, Mistakes{{second.Line, "a second document begins here; a file holds one pipeline"}}
+	}
+	r := &reader{env: env}
+	f := r.file(document.Content[0])
+	if len(r.mistakes) == 0 {
+		r.checkWithLibrary(f)
+	}
+	return f, r.result()
+}
+
+func (r *reader) file(root *yaml.Node) *File {
+	f := &File{Admin: DefaultAdmin, Group: r.env.Group, Database: r.env.Database, Brokers: addresses(r.env.Brokers)}
+	var topics, setup *yaml.Node
+	unless := func(replaced bool, read func(*yaml.Node)) func(*yaml.Node) {
+		if replaced {
+			return func(*yaml.Node) {}
+		}
+		return read
+	}
+	seen := r.mapping(root, keys{
+		"brokers": unless(r.env.Brokers != "" || r.env.Embedded, func(n *yaml.Node) {
+			r.each(n, func(item *yaml.Node) { f.Brokers = append(f.Brokers, addresses(r.text(item))...) })
+			if err := (kafka.Options{Brokers: f.Brokers}).Check(); err != nil && !r.failedAt(n) {
+				r.fail(n, "%v", err)
+			}
+		}),
+		"group":             unless(r.env.Group != "", r.into(&f.Group)),
+		"database":          unless(r.env.Database != "", func(n *yaml.Node) { f.Database = r.databaseURL(n) }),
+		"kafka":             unless(r.env.Embedded, func(n *yaml.Node) { r.kafka(n, f) }),
+		"admin":             func(n *yaml.Node) { f.Admin = r.adminAddress(n) },
+		"grace":             r.duration(&f.Grace, time.Millisecond),
+		"skip_migrations":   r.boolean(&f.SkipMigrations),
+		"max_publish_bytes": r.integer(&f.MaxPublishBytes, 1, 32<<20),
+		"setup":             func(n *yaml.Node) { setup = n },
+		"topics":            func(n *yaml.Node) { topics = n },
+	})
+	if seen == nil {
+		return f
+	}
+	r.require(root, seen["brokers"] || len(f.Brokers) > 0 || r.env.Embedded, "brokers is missing")
+	r.require(root, seen["group"] || f.Group != "", "group is missing")
+	r.hasDatabase, r.dialect = seen["database"] || f.Database != "", connect.KindOf(f.Database)
+	if setup != nil {
+		f.Setup = r.statements(setup, false)
+	}
+	if r.require(root, topics != nil, "topics is missing") {
+		r.entries(topics, func(name, n *yaml.Node) { f.Topics = append(f.Topics, r.topic(name, n)) })
+		r.require(topics, len(f.Topics) > 0 || r.failedAt(topics), "topics is empty")
+	}
+	return f
+}
+
+func addresses(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
+
+func (r *reader) databaseURL(n *yaml.Node) string {
+	url := r.text(n)
+	if db, err := connect.OpenDatabase(url); err == nil {
+		_ = db.Close()
+	} else if !r.failedAt(n) {
+		r.fail(n, "%v", err)
+	}
+	return url
+}
+
+// adminAddress listens beyond loopback only if the file names a host.
+func (r *reader) adminAddress(n *yaml.Node) string {
+	address := r.text(n)
+	if address == "off" || address == "false" || address == "" {
+		return ""
+	}
+	if !strings.Contains(address, ":") {
+		address = ":" + address
+	}
+	host, port, err := net.SplitHostPort(address)
+	_, portErr := strconv.ParseUint(port, 10, 16)
+	r.require(n, err == nil && portErr == nil, "admin must be PORT, HOST:PORT or off")
+	if host == "" {
+		host = "127.0.0.1"
+	}
+	return net.JoinHostPort(host, port)
+}
+
+func (r *reader) kafka(n *yaml.Node, f *File) {
+	s := &f.Security
+	before := len(r.mistakes)
+	r.mapping(n, keys{
+		"tls": r.boolean(&s.TLS), "ca_file": r.into(&s.CAFile), "cert_file": r.into(&s.CertFile), "key_file": r.into(&s.KeyFile),
+		"sasl": r.into(&s.Mechanism), "user": r.into(&s.User), "password": r.into(&s.Password),
+		"instance_id":     r.into(&f.InstanceID),
+		"session_timeout": r.duration(&f.SessionTimeout, time.Second),
+		"group_protocol":  func(n *yaml.Node) { f.ServerSide = r.choice(n, "classic", "consumer") == "consumer" },
+	})
+	if _, err := s.Options(); err != nil && len(r.mistakes) == before {
+		r.fail(n, "%v", err)
+	}
+}
+
+func (r *reader) topicName(n *yaml.Node) string {
+	name := r.text(n)
+	if err := kafka.CheckTopic(name); err != nil && !r.failedAt(n) {
+		r.fail(n, "%v", err)
+	}
+	return name
+}
+
+func (r *reader) topic(name, n *yaml.Node) *Topic {
+	t := &Topic{Name: r.topicName(name), line: name.Line}
+	o := &t.options
+	stored := func(read func(*yaml.Node)) func(*yaml.Node) {
+		return func(n *yaml.Node) {
+			if r.require(n, r.hasDatabase, "this needs a database, and the file names none") {
+				read(n)
+			}
+		}
+	}
+	seen := r.mapping(n, keys{
+		"sql": stored(func(n *yaml.Node) {
+			t.SQL = r.statements(n, true)
+			r.require(n, len(t.SQL) > 0 || r.failedAt(n), "sql is empty")
+		}),
+		"on_tombstone": func(n *yaml.Node) {
+			if t.OnTombstone = []Statement{}; n.Value != "skip" {
+				stored(func(n *yaml.Node) { t.OnTombstone = append(t.OnTombstone, r.statements(n, true)...) })(n)
+			}
+		},
+		"http": func(n *yaml.Node) { t.HTTP = r.endpoint(n) },
+		"publish": stored(func(n *yaml.Node) {
+			t.Publish = r.topicName(n)
+			r.require(n, t.Publish != t.Name, "publishing to the topic itself would loop without end")
+		}),
+		"inbox":       stored(func(n *yaml.Node) { t.Inbox = r.field(n) }),
+		"inbox_scope": r.into(&o.InboxScope),
+		"inbox_keep":  r.duration(&o.InboxKeep, time.Second),
+		"order": func(n *yaml.Node) {
+			o.Order = map[string]pawl.Order{"partition": pawl.ByPartition, "none": pawl.Unordered}[r.choice(n, "key", "partition", "none")]
+		},
+		"order_key":         func(n *yaml.Node) { t.OrderKey = r.field(n) },
+		"timeout":           r.duration(&o.Timeout, 10*time.Millisecond),
+		"retry":             func(n *yaml.Node) { r.retry(n, &o.Retry) },
+		"dead_letter_topic": func(n *yaml.Node) { o.DeadLetterTopic = r.topicName(n) },
+		"break_after":       r.countOr(&o.BreakAfter, "never", pawl.Never),
+		"rate":              r.number(&o.Rate),
+		"workers":           r.integer(&o.Workers, 1, 100_000),
+		"transactions":      r.integer(&o.Transactions, 1, 256),
+		"batch_records":     r.integer(&o.BatchRecords, 1, 100_000),
+		"buffer_bytes":      r.integer(&o.BufferBytes, 1, 1<<30),
+		"start":             func(n *yaml.Node) { o.StartAtEnd = r.choice(n, "earliest", "latest") == "latest" },
+	})
+	if seen != nil {
+		r.require(name, seen["sql"] || seen["http"], "the topic needs sql or http")
+		r.require(name, seen["http"] || !seen["workers"], "workers is only for http; transactions sets how many batches of sql run at once")
+		r.require(name, seen["inbox"] || !seen["inbox_scope"] && !seen["inbox_keep"], "inbox_scope and inbox_keep need inbox")
+		r.require(name, !seen["order_key"] || o.Order == pawl.ByKey, "order_key contradicts order")
+	}
+	return t
+}
+
+func (r *reader) retry(n *yaml.Node, retry *pawl.Retry) {
+	r.mapping(n, keys{
+		"attempts":  r.countOr(&retry.Attempts, "forever", pawl.Forever),
+		"delay":     r.duration(&retry.Delay, time.Millisecond),
+		"max_delay": r.duration(&retry.MaxDelay, time.Millisecond),
+	})
+	r.require(n, retry.MaxDelay == 0 || retry.MaxDelay >= cmp.Or(retry.Delay, time.Second), "max_delay is below delay")
+}
