@@ -27,7 +27,7 @@ func (a *app) outbox() *cobra.Command {
 	drop := a.changeOutbox(&cobra.Command{
 		Use: "drop [ROW...]", Short: "Delete refused records, so that their keys go on",
 		Example: `  pawl outbox drop 17 --db "$DB"`,
-	}, "Delete %s for good; the records behind them will be sent.", "dropped", (*store.Store).DeleteHeld)
+	}, "Delete %s for good; the records behind them will be sent.", "dropped", (*store.Store).DropHeld)
 	return parent("outbox", "List, retry or drop the records that Kafka has refused", list, retry, drop)
 }
 

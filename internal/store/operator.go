@@ -117,3 +117,8 @@ func (s *Store) HeldRows(ctx context.Context, after int64) ([]HeldRow, error) {
 func (s *Store) RetryHeld(ctx context.Context, ids []int64) error {
 	return s.run(ctx, s.whereIn("UPDATE pawl_outbox_held SET retry_at = 0 WHERE", "id", ListOf(ids), ""))
 }
+
+// DropHeld deletes held records unsent.
+func (s *Store) DropHeld(ctx context.Context, ids []int64) error {
+	return s.run(ctx, s.whereIn(s.DeleteByKey("pawl_outbox_held")+" WHERE", "id", ListOf(ids), ""))
+}
