@@ -37,9 +37,8 @@ func (r *Relay) retryHeld(ctx context.Context) {
 			cursor = page.Next
 			sent, err = r.drain(ctx, sender, page.Due)
 		}
-		switch {
+		switch r.retrying.Set(ctx, err); {
 		case err != nil:
-			r.Refusing.Set(ctx, err)
 		case sent:
 			wait = 0
 		case cursor != nil:

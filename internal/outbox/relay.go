@@ -38,6 +38,8 @@ type Relay struct {
 	options kafka.Options
 	nudged  chan struct{}
 	leading atomic.Bool
+	// retrying is raised while an outage keeps held records from being tried.
+	retrying *alarm.Alarm
 }
 
 // NewRelay returns a relay that does nothing until Run.
@@ -45,6 +47,7 @@ func NewRelay(s *store.Store, options kafka.Options, log *slog.Logger) *Relay {
 	return &Relay{
 		Failing:  alarm.New(log, slog.LevelError, "the relay cannot send; records wait in the outbox"),
 		Refusing: alarm.New(log, slog.LevelError, "Kafka refuses a record; it is kept in the outbox and holds up its key (see `pawl outbox`)"),
+		retrying: alarm.New(log, slog.LevelWarn, "the relay cannot look for held records or try them again"),
 		store:    s, options: options, nudged: make(chan struct{}, 1),
 	}
 }
