@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -126,6 +127,11 @@ func (f *fetcher) run(ctx context.Context) {
 // for one, and then sees how large those are that came with it.
 func (f *fetcher) poll(ctx context.Context) kgo.Fetches {
 	fetches := f.client.PollRecords(ctx, 1)
+	if errors.Is(fetches.Err0(), context.Canceled) {
+		// The client may look empty because it is still decompressing, so this
+		// must not renew the budget.
+		return nil
+	}
 	if waiting := f.client.BufferedFetchRecords(); waiting > 0 {
 		size := recordOverhead + int(f.client.BufferedFetchBytes()/waiting)
 		if more := min(maxPollRecords, f.pollBytes/size); more > 0 {

@@ -75,7 +75,7 @@ func (f *fetcher) troubles(ctx context.Context, fetches kgo.Fetches) map[*cursor
 		c := f.cursors[partition]
 		_, truncated := errors.AsType[*kgo.ErrDataLoss](troubled[c])
 		switch {
-		case truncated, errors.Is(err, errOverBudget), errors.Is(err, context.Canceled):
+		case truncated, errors.Is(err, errOverBudget):
 		case c != nil && topic == f.topic.name:
 			troubled[c] = err
 		default:

@@ -86,13 +86,23 @@ func TestBlockedPartitionsTakeBoundedMemoryWhileOthersFlow(t *testing.T) {
 	}
 }
 
+// unpolled follows how many bytes of values the clients hold.
+type unpolled struct{ now, peak atomic.Int64 }
+
+func (u *unpolled) OnFetchRecordBuffered(r *kgo.Record) {
+	u.peak.Store(max(u.peak.Load(), u.now.Add(int64(len(r.Value)))))
+}
+
+func (u *unpolled) OnFetchRecordUnbuffered(r *kgo.Record, _ bool) { u.now.Add(-int64(len(r.Value))) }
+
 func TestABacklogBeyondTheDecompressionBudgetArrivesWhole(t *testing.T) {
 	t.Parallel()
-	const partitions, records = 4, 200
+	const partitions, records = 4, 256
 	g := rig.NewGroup(t, kafka(t), partitions)
 	backlog(t, g, partitions, records, 64<<10)
 	var sums [partitions]atomic.Int64
-	consumer := rig.New(t, pawl.NoStore(), g.Config())
+	var held unpolled
+	consumer := rig.New(t, pawl.NoStore(), g.Config(kgo.WithHooks(&held)))
 	pawl.Call(consumer, g.Topic, func(_ context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error {
 		sums[m.Partition].Add(m.Offset + 1)
 		return nil
@@ -101,6 +111,10 @@ func TestABacklogBeyondTheDecompressionBudgetArrivesWhole(t *testing.T) {
 	testenv.Eventually(t, "all records", func() bool { return consumer.Counts(g.Topic).Handled >= partitions*records })
 	for i := range sums {
 		equal(t, "sum of offsets", sums[i].Load(), records*(records+1)/2)
+	}
+	// A fetch can begin while the poll that ends the last one is still counted.
+	if peak := held.peak.Load() >> 20; peak > 2*17 {
+		t.Errorf("the client held %d MiB", peak)
 	}
 	equal(t, "errors in the log", g.Logs.Count("cannot be fetched"), 0)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,12 +17,11 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/rig"
-	"github.com/pawl/pawl/internal/testenv"
 )
 
 const sleeperVariable = "PAWL_TEST_SLEEPER"
 
-// sleeper is the process that gets paused. Its first call ends during the pause.
+// sleeper is a process that stops itself in its first call.
 func sleeper(t *testing.T, broker, group, topic, protocol string) {
 	options := []kgo.Opt{kgo.InstanceID("sleeper"), kgo.SessionTimeout(3 * time.Second), kgo.HeartbeatInterval(250 * time.Millisecond)}
 	if protocol == "kip848" {
@@ -31,7 +31,12 @@ func sleeper(t *testing.T, broker, group, topic, protocol string) {
 	pawl.Call(c, topic, func(_ context.Context, _ *pawl.Writes, m pawl.Message[int]) error {
 		fmt.Printf("called %d.\n", m.Value)
 		if m.Value == 0 {
-			time.Sleep(2500 * time.Millisecond)
+			continued := make(chan os.Signal, 1)
+			signal.Notify(continued, syscall.SIGCONT)
+			if err := syscall.Kill(os.Getpid(), syscall.SIGSTOP); err != nil {
+				return err
+			}
+			<-continued
 		}
 		return nil
 	}, pawl.Options[int]{Workers: 1, Timeout: time.Hour})
@@ -55,15 +60,17 @@ func TestAProcessThatWasPausedStartsNoCallFromItsOldBuffer(t *testing.T) {
 		w.must(child.Start())
 		t.Cleanup(func() { _ = child.Wait() })
 		w.awaitLog("called 0.")
-		w.must(child.Process.Signal(syscall.SIGSTOP))
 
 		other := w.joinWithoutStore(w.Config(protocol...), nil)
 		w.expect(numbers)
 		other.stop()
 		w.produce(0, 1)
 		w.must(child.Process.Signal(syscall.SIGCONT))
-		w.awaitLog("the process was paused", "called 10.")
-		testenv.Eventually(t, "its commit", func() bool { return w.Kafka.Committed(t, w.Name, w.Topic)[0].At == 11 })
-		equal(t, "calls", w.Logs.Count("called "), 2)
+		w.awaitLog("called 10.")
+		w.awaitCommit(w.Topic, 0, 11)
+		for _, n := range numbers[1:] {
+			equal(t, "repeats", w.Logs.Count(fmt.Sprintf("called %d.", n)), 0)
+		}
+		w.awaitLog("the process was paused")
 	})
 }
