@@ -15,6 +15,7 @@ import (
 
 	"github.com/pawl/pawl/internal/engine"
 	"github.com/pawl/pawl/internal/kafka"
+	"github.com/pawl/pawl/status"
 )
 
 // Config holds a consumer's settings. Brokers and Group are required; the zero
@@ -133,28 +134,7 @@ func (c *Consumer[T]) setPaused(topic string, paused bool) error {
 }
 
 // Counts is what has happened to a topic's records on this instance.
-type Counts struct {
-	// Handled records have committed; Duplicates were skipped by the inbox.
-	Handled    int64
-	Duplicates int64
-	// Failures counts failed attempts, and DeadLetters the records given up on.
-	Failures    int64
-	DeadLetters int64
-	// Fenced counts the partitions whose row was found to hold another token.
-	Fenced int64
-	// Lost counts unread offsets that retention deleted, Truncated the done
-	// offsets that a truncated log took back, and Recreated the partitions that
-	// started over in a new topic of the same name.
-	Lost      int64
-	Truncated int64
-	Recreated int64
-	// HookFailures counts after-commit hooks that failed or panicked, and
-	// HooksDropped those that never ran.
-	HookFailures int64
-	HooksDropped int64
-	// Stuck is how many handlers are ignoring their cancelled context now.
-	Stuck int64
-}
+type Counts = status.Counts
 
 // Counts returns the counts of a topic.
-func (c *Consumer[T]) Counts(topic string) Counts { return Counts(c.engine.Counts(topic)) }
+func (c *Consumer[T]) Counts(topic string) Counts { return c.engine.Counts(topic) }

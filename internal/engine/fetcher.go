@@ -22,6 +22,8 @@ const maxPollRecords = 4096
 type fetcher struct {
 	topic  *topic
 	hungry atomic.Bool
+	// failed says that an error has come since forgive last looked.
+	failed atomic.Bool
 
 	mu      sync.Mutex
 	wanted  map[int32]*cursor
@@ -142,6 +144,19 @@ func (f *fetcher) poll(ctx context.Context) kgo.Fetches {
 	return fetches
 }
 
+func (f *fetcher) report(ctx context.Context, err error) {
+	f.failed.Store(true)
+	f.topic.alarms.fetch.Set(ctx, err)
+}
+
+// forgive clears the alarm if no error has come since the last call. A lasting
+// one comes back every second, and on an idle topic no record shows its end.
+func (f *fetcher) forgive() {
+	if !f.failed.Swap(false) {
+		f.topic.alarms.fetch.Clear()
+	}
+}
+
 func (f *fetcher) disconnect() {
 	if f.client != nil {
 		f.client.Close()
@@ -153,7 +168,6 @@ func (f *fetcher) connect(ctx context.Context, topicID progress.TopicID) (err er
 	f.disconnect()
 	f.topicID, f.cursors, f.paused = topicID, map[int32]*cursor{}, map[int32]bool{}
 	f.budget.spent.Store(0)
-	f.topic.alarms.fetch.Clear()
 	f.client, err = f.topic.engine.config.Kafka.Client(kafka.Fetcher,
 		[]kgo.Opt{
 			// A partition that is resumed waits for the fetch in flight.

@@ -79,7 +79,7 @@ func (f *fetcher) troubles(ctx context.Context, fetches kgo.Fetches) map[*cursor
 		case c != nil && topic == f.topic.name:
 			troubled[c] = err
 		default:
-			f.topic.alarms.fetch.Set(ctx, err)
+			f.report(ctx, err)
 		}
 	})
 	return troubled
@@ -143,7 +143,7 @@ func (t *topic) setKey(tenure *tenure, r *runner.Record) {
 				r.Size += len(key)
 				return
 			}
-			t.alarms.fetch.Set(tenure.ctx, fmt.Errorf("partition %d offset %d: %w", tenure.ID, r.Payload.Offset, failure.Err))
+			t.fetcher.report(tenure.ctx, fmt.Errorf("partition %d offset %d: %w", tenure.ID, r.Payload.Offset, failure.Err))
 			store.Sleep(tenure.ctx, max(retryWait, failure.After))
 		}
 	}
@@ -163,7 +163,7 @@ func (f *fetcher) recover(ctx context.Context, troubled map[*cursor]error) {
 			outOfRange = append(outOfRange, c.tenure.ID)
 		default:
 			// A deleted topic ends here too; watchTopic notices its successor.
-			t.alarms.fetch.Set(ctx, fmt.Errorf("partition %d: %w", c.tenure.ID, err))
+			f.report(ctx, fmt.Errorf("partition %d: %w", c.tenure.ID, err))
 		}
 	}
 	if len(outOfRange) > 0 {
@@ -179,7 +179,7 @@ func (f *fetcher) backInRange(ctx context.Context, c *cursor, log kafka.Log) {
 	t := f.topic
 	switch {
 	case log.Err != nil:
-		t.alarms.fetch.Set(ctx, fmt.Errorf("partition %d: offset %d is out of range: %w", c.tenure.ID, c.next, log.Err))
+		f.report(ctx, fmt.Errorf("partition %d: offset %d is out of range: %w", c.tenure.ID, c.next, log.Err))
 		f.move(c, c.next)
 	case log.Start > c.next:
 		// The tenure goes on, so that deleted records which are already in

@@ -190,8 +190,13 @@ func (m *member) release(deadline time.Time, partitions func(*topic) []int32) {
 	defer cancel()
 	for t, tenures := range leaving {
 		// There is no next round, and a consumer that is not pawl starts from here.
-		for kafka.IsRebalancing(m.mirror(ctx, t, func() []*tenure { return tenures })) {
-			store.Sleep(ctx, 50*time.Millisecond)
+		last := func() []*tenure { return tenures }
+		err := m.mirror(ctx, t, last)
+		for kafka.IsRebalancing(err) && store.Sleep(ctx, 50*time.Millisecond) {
+			err = m.mirror(ctx, t, last)
+		}
+		if err != nil {
+			m.mirrorAlarm.Raise(err)
 		}
 	}
 }

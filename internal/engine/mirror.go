@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -13,8 +14,12 @@ const mirrorEvery = 500 * time.Millisecond
 
 func (m *member) mirrorUntil(ctx context.Context) {
 	for store.Sleep(ctx, mirrorEvery) {
+		var failure error
 		for _, t := range m.engine.topics {
-			_ = m.mirror(ctx, t, t.currentTenures) // The next round tries again.
+			failure = cmp.Or(m.mirror(ctx, t, t.currentTenures), failure)
+		}
+		if !kafka.IsRebalancing(failure) {
+			m.mirrorAlarm.Set(ctx, failure)
 		}
 		// The client queues each error of the group for a poll, without limit.
 		m.client.PollFetches(nil) //nolint:staticcheck // nil means without waiting
@@ -24,8 +29,8 @@ func (m *member) mirrorUntil(ctx context.Context) {
 // mirror commits the watermarks that the store holds and Kafka does not. which
 // runs under the topic's lock. With no store, the batch itself is the commit.
 func (m *member) mirror(ctx context.Context, t *topic, which func() []*tenure) error {
-	if m.engine.config.Store == nil || ctx.Err() != nil {
-		return ctx.Err()
+	if m.engine.config.Store == nil {
+		return nil
 	}
 	select {
 	case t.mirroring <- struct{}{}:
@@ -45,11 +50,7 @@ func (m *member) mirror(ctx context.Context, t *topic, which func() []*tenure) e
 	if len(commits) == 0 {
 		return nil
 	}
-	err := m.commit(ctx, t.name, commits)
-	if kafka.IsRebalancing(err) {
-		return err
-	}
-	if m.mirrorAlarm.Set(ctx, err); err != nil {
+	if err := m.commit(ctx, t.name, commits); err != nil {
 		return err
 	}
 	for _, tenure := range tenures {

@@ -39,6 +39,7 @@ func (t *topic) watchTopic(ctx context.Context) {
 		}
 		// A broker that has left the cluster for good is never connected to again.
 		t.engine.member.brokerAlarm.Clear()
+		t.fetcher.forgive()
 		t.reportLeaderless(leaders)
 		if described == known {
 			continue

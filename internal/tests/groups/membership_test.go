@@ -97,7 +97,10 @@ func (l *load) join(options []kgo.Opt) member {
 	})
 	m := start(l.world, c)
 	testenv.Eventually(l.t, "the new member to work", func() bool {
-		l.round()
+		// On a slow machine the backlog must not outgrow the consumers.
+		if int64(l.rounds)-l.db.Int(l.t, "SELECT MAX(events) FROM totals") < 2 {
+			l.round()
+		}
 		return m.counts().Handled > loadKeys
 	})
 	return m

@@ -7,7 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 
 	"github.com/pawl/pawl"
@@ -115,6 +118,21 @@ func TestWorkResumesAfterABrokerOutage(t *testing.T) {
 		w.expect(before, during)
 		equal(t, "dead letters", m.counts().DeadLetters, 0)
 	})
+}
+
+func TestTroubleThatHasPassedIsNoLongerReported(t *testing.T) {
+	t.Parallel()
+	for key, message := range map[kmsg.Key]string{kmsg.Fetch: "records cannot be fetched", kmsg.OffsetCommit: "offsets cannot be committed"} {
+		t.Run(key.Name(), func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, fake(t), 1)
+			fault := w.Kafka.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{key}, Err: kerr.TopicAuthorizationFailed, Count: -1})
+			w.join()
+			w.awaitLog(message)
+			fault.Remove()
+			w.awaitLog(`from="` + message)
+		})
+	}
 }
 
 // It runs alone, so every new goroutine is its own.
