@@ -76,7 +76,8 @@ func TestBlockedPartitionsTakeBoundedMemoryWhileOthersFlow(t *testing.T) {
 			for round := int64(1); round <= 5; round++ {
 				g.Kafka.ProduceTo(t, &kgo.Record{Topic: g.Topic, Partition: partitions - int32(round), Value: []byte("x")})
 				testenv.Eventually(t, "a free partition to flow", func() bool { return flowed.Load() == round })
-				peak = max(peak, liveHeap()-before)
+				// A sample also counts garbage that was made while it was taken.
+				peak = max(peak, min(liveHeap(), liveHeap(), liveHeap())-before)
 				testenv.Eventually(t, "each blocked partition to start", func() bool { return stuck.Load() == blocked })
 			}
 			if t.Logf("the heap grew by %d MiB", peak>>20); peak > bound {
