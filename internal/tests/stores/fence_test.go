@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -27,6 +28,11 @@ type owner struct {
 }
 
 func (e *env) topic() store.Topic { return store.Topic{Group: e.run, Name: "orders"} }
+
+// touchSQL is another program's write to the row of partition 0.
+func (e *env) touchSQL() string {
+	return e.Rebind("UPDATE pawl_progress SET commits = 99 WHERE group_id = ? AND topic = 'orders' AND partition_id = 0")
+}
 
 func (e *env) takeOver(t *testing.T, p *pool, partition int32) *owner {
 	t.Helper()
@@ -178,7 +184,13 @@ func takeoverEndsOnlyTheFrozenConnection(t *testing.T, e *env) {
 		}()
 		testenv.Eventually(t, "the owner freezes", frozen.Load)
 
+		// Whoever else waits for the row must not be taken for its holder.
+		waiter, _ := e.pool(t, 1).borrow(t)
+		waited := make(chan error, 1)
+		go func() { waited <- waiter.exec(t.Context(), e.touchSQL(), e.run) }()
+
 		next := e.takeOver(t, e.pool(t, 2), 0)
+		check(t, <-waited)
 		check(t, next.commit(t.Context(), next.write(t, 1)))
 		if err := neighbour.commit(t.Context(), beside); err != nil {
 			t.Errorf("the takeover ended another partition's transaction: %v", err)
@@ -198,7 +210,7 @@ func takeoverLeavesAStrangersLock(t *testing.T, e *env) {
 	former.write(t, 7).Rollback(t.Context())
 	stranger, _ := p.borrow(t)
 	check(t, stranger.exec(t.Context(), "BEGIN"))
-	check(t, stranger.exec(t.Context(), e.Rebind("UPDATE pawl_progress SET commits = 99 WHERE group_id = ? AND topic = 'orders' AND partition_id = 0"), e.run))
+	check(t, stranger.exec(t.Context(), e.touchSQL(), e.run))
 
 	other := e.pool(t, 2)
 	if _, err := other.tables.TakeOver(t.Context(), e.topic(), []int32{0}); err == nil || !strings.Contains(err.Error(), "not pawl's") {
@@ -290,5 +302,46 @@ func pooledConnectionKeepsNoSetting(t *testing.T, e *env) {
 		if after := settings(); after != before {
 			t.Errorf("use %d left %q, want %q", i, after, before)
 		}
+	}
+}
+
+func overlappingClaimsNeitherDeadlockNorDouble(t *testing.T, e *env) {
+	const owners, rounds, keysPerRound = 4, 5, 50
+	p, scope := e.pool(t, owners), store.NewScope(e.run)
+	var claimed atomic.Int64
+	var claiming sync.WaitGroup
+	for partition := range int32(owners) {
+		o := e.takeOver(t, p, partition)
+		claiming.Go(func() {
+			for round := 0; round < rounds; {
+				keys := store.Keys{}
+				for i := range keysPerRound {
+					keys[scope.Key(strconv.Itoa(round*keysPerRound+i))] = true
+				}
+				tx, err := o.tryBegin(t)
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				fresh, err := tx.Claim(t.Context(), keys, time.Hour)
+				if err != nil {
+					tx.Rollback(t.Context())
+					if o.tables.Classify(err) == store.Conflict && !strings.Contains(strings.ToLower(err.Error()), "deadlock") {
+						continue // Only a wait that ran out.
+					}
+				} else {
+					err = o.commit(t.Context(), tx)
+				}
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				claimed.Add(int64(len(fresh)))
+				round++
+			}
+		})
+	}
+	if claiming.Wait(); claimed.Load() != rounds*keysPerRound {
+		t.Errorf("%d keys were claimed, want %d", claimed.Load(), rounds*keysPerRound)
 	}
 }

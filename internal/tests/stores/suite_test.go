@@ -78,6 +78,7 @@ var onServers = []behaviour{
 	lostCommitIsAppliedOnce,
 	settleSeesAnotherOwner,
 	pooledConnectionKeepsNoSetting,
+	overlappingClaimsNeitherDeadlockNorDouble,
 	oppositeOrdersBothCommit,
 	lockWaitSpendsNothing,
 	swallowedDeadlockSpendsNothing,
