@@ -62,7 +62,7 @@ function duration(s) {
   return s < 172800 ? `${number(s / 3600)} h` : `${number(s / 86400)} days`;
 }
 
-const p99 = (histogram) => (histogram.count ? duration(histogram.p99) : "–");
+const p99 = (histogram) => (histogram.count ? `≈ ${duration(histogram.p99)}`.replace("≈ <", "<") : "–");
 const tile = (label, value, note, tone = "") => h(`div.tile.${tone}`, h("span.label", label), h("b", value), h("span.note", note));
 
 // table takes columns as [heading, class, cell].

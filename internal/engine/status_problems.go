@@ -82,7 +82,13 @@ func (t *topic) problems(now time.Time, v *view) (found problems) {
 	found.alarm(status.TopicUnavailable, t.alarms.missing)
 	found.alarm(status.UpkeepFailing, t.alarms.commands)
 	found.alarm(status.BreakerOpen, t.alarms.breaker)
-	found.alarm(status.HandlerStuck, t.alarms.stuck)
+	if message, since, cause := t.alarms.stuck.State(); cause != nil {
+		text := errorText(cause)
+		if r, ok := v.first(status.Stuck); ok {
+			text = describe(r)
+		}
+		found.add(status.HandlerStuck, since, text, "%s", message)
+	}
 	// Only more work would clear these, and a member with no partition has none.
 	if len(v.Partitions) > 0 {
 		found.alarm(status.TakeoverFailing, t.alarms.takeover)

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/pawl/pawl/examples/internal/launch"
+	"github.com/pawl/pawl/internal/rig"
+	"github.com/pawl/pawl/internal/testenv"
+)
+
+func TestTheDemonstrationBalances(t *testing.T) {
+	var out strings.Builder
+	if err := demonstrate(t.Context(), &out); err != nil {
+		t.Errorf("%v\n%s", err, &out)
+	}
+}
+
+func TestAdminServesThePageTheMetricsAndTheProbes(t *testing.T) {
+	g := rig.NewGroup(t, testenv.FakeKafka(t), 1)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	flags := launch.Flags{Config: g.Config(), DB: testenv.SQLite(t).URL, Admin: listener.Addr().String()}
+	if err := run(t.Context(), flags); err == nil || !strings.Contains(err.Error(), "-admin") {
+		t.Errorf("with the address in use, run returns %v", err)
+	}
+	listener.Close()
+	rig.Start(t, func(ctx context.Context) error { return run(ctx, flags) })
+	for path, want := range map[string]string{"/": "<title>pawl", "/metrics": `topic="order-event"`, "/healthz": "", "/readyz": "order-event does not exist"} {
+		testenv.Eventually(t, path, func() bool {
+			response, err := http.Get("http://" + flags.Admin + path)
+			if err != nil {
+				return false
+			}
+			defer response.Body.Close()
+			body, _ := io.ReadAll(response.Body)
+			return response.StatusCode == http.StatusOK && strings.Contains(string(body), want)
+		})
+	}
+}
