@@ -115,13 +115,15 @@ func (g *group) close() {
 	}
 }
 
-// feed produces at an even rate until feeding ends and the group has its share.
+// feed produces the group's share of the records at an even rate, and after that
+// just enough to keep it moving, until feeding ends.
 func (g *group) feed(ctx, feeding context.Context) error {
-	share := float64(g.trial.records) / float64(len(g.trial.groups))
-	for start, part := time.Now(), 0.0; (feeding.Err() == nil || part < 1) && process.Sleep(ctx, 100*time.Millisecond); {
-		part = time.Since(start).Seconds() / g.trial.duration.Seconds()
-		for l, records := range map[*load.Load]float64{g.apply: share * (1 - callShare), g.call: share * callShare} {
-			for float64(l.Records) < part*records {
+	t := g.trial
+	for start, over := time.Now(), -1.0; (feeding.Err() == nil || over < 0) && process.Sleep(ctx, 100*time.Millisecond); {
+		over = (time.Since(start) - t.duration).Seconds()
+		due := float64(t.records)*min(1, 1+over/t.duration.Seconds()) + minRate*max(0, over)
+		for l, share := range map[*load.Load]float64{g.apply: 1 - callShare, g.call: callShare} {
+			for float64(l.Records*len(t.groups)) < due*share {
 				l.Produce(ctx, 1)
 			}
 		}
