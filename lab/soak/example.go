@@ -11,10 +11,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/lab/bench/orders"
 	"github.com/pawl/pawl/lab/chaos/load"
 	"github.com/pawl/pawl/lab/chaos/process"
 	"github.com/pawl/pawl/lab/chaos/servers"
+	"github.com/pawl/pawl/mysqlstore"
+	"github.com/pawl/pawl/pgxstore"
 )
 
 // A sample is how many records had arrived downstream at some time. Both
@@ -114,15 +117,28 @@ func (s *soak) reconcile(ctx context.Context, example *process.Process, group st
 		s.load.Follow()
 		err = errors.Join(s.load.Judge(ctx, group, db, "orders"), example.Stop())
 	} else if err = example.Stop(); err == nil {
-		// A relay that keeps up leaves the outbox empty when it stops.
 		s.load.Follow()
-		err = s.load.JudgeSoFar(ctx, db, "orders")
+		err = s.judgeSoFar(ctx, db)
 	}
 	applied, countErr := load.Count(ctx, db, "SELECT sum(events) FROM orders")
 	if err = errors.Join(err, countErr); err == nil {
 		fmt.Fprintf(s.out, "Reconciled: %d events applied once each, and %d delivered in order.\n", applied, s.load.Delivered())
 	}
 	return err
+}
+
+// judgeSoFar runs a relay for whatever the example had no time to send when it stopped.
+func (s *soak) judgeSoFar(ctx context.Context, db *sql.DB) error {
+	newStore := pgxstore.NewSQL
+	if s.dialect == orders.MySQL {
+		newStore = mysqlstore.New
+	}
+	relaying, stop := context.WithCancel(ctx)
+	stopped := make(chan error)
+	go func() { stopped <- newStore(db).Relay(relaying, pawl.Config{Brokers: s.set.Brokers()}) }()
+	err := s.load.JudgeSoFar(ctx, db, "orders")
+	stop()
+	return errors.Join(err, <-stopped)
 }
 
 func (s *soak) outbox(ctx context.Context, db *sql.DB) (rows, records, bytes int64, err error) {
