@@ -87,7 +87,9 @@ func stuckHandlerKeepsItsKeyAndNoConnection(t *testing.T, e *env) {
 		copies.Add(1)
 		return tx.onNative(func(n native) error {
 			<-released
-			return n.exec(context.WithoutCancel(ctx), e.insertSQL(), e.run, 77)
+			_ = n.exec(context.WithoutCancel(ctx), e.insertSQL(), e.run, 77)
+			// If the database was slow to answer meanwhile, the record runs again for free.
+			return errBoom
 		})
 	})
 	j.options.Timeout = shortLimit
