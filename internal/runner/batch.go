@@ -129,8 +129,8 @@ func (b *batchRun) rollBack(tx *store.Tx, f *fault) {
 	}
 	// A time limit or a bad argument breaks the connection itself, but a time
 	// limit also ends the wait for a database that hangs.
-	selfInflicted := f.driverPanicked || errors.Is(f.failure.Err, ErrTimeLimit) || b.Store.Classify(f.failure.Err) == store.BadArgument
-	if answered := tx.Free(b.ctx); !answered || !selfInflicted {
+	badArgument := f.driverPanicked || b.Store.Classify(f.failure.Err) == store.BadArgument
+	if answered := tx.Free(b.ctx); !badArgument && (!answered || !errors.Is(f.failure.Err, ErrTimeLimit)) {
 		f.connectionBroke()
 	}
 }
