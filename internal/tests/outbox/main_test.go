@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	"errors"
 	"fmt"
 	"reflect"
 	"strconv"
@@ -43,7 +44,13 @@ type app struct {
 func newApp(t *testing.T, d *testenv.Database) *app {
 	t.Helper()
 	a := app{Group: rig.NewGroup(t, testenv.Kafka(t), 2), db: d}.via(t, d.URL)
-	check(t, a.store.Migrate(t.Context()))
+	// Migrate allows a connection 3 seconds, which a busy machine can exceed.
+	var err error
+	testenv.Eventually(t, "a connection", func() bool {
+		err = a.store.Migrate(t.Context())
+		return !errors.Is(err, context.DeadlineExceeded)
+	})
+	check(t, err)
 	return a
 }
 
