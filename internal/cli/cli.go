@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"runtime/debug"
 	"strings"
 
@@ -47,6 +48,9 @@ func refusef(format string, args ...any) error {
 
 // errVerdict ends a command that has already printed what it found.
 var errVerdict = exit{exitVerdict, errors.New("")}
+
+// urlPassword is for a URL that was typed in the wrong place, and is quoted back.
+var urlPassword = regexp.MustCompile(`(://[^:/\s]*:)\S*(@)|(password=)[^&"\s]*`)
 
 // Terminal is the command's surroundings.
 type Terminal struct {
@@ -94,7 +98,7 @@ func Run(ctx context.Context, args []string, terminal Terminal) int {
 		code, err = exitInterrupted, errors.New("interrupted")
 	}
 	if text := err.Error(); text != "" {
-		fmt.Fprintln(a.Err, "pawl:", safeLines(text))
+		fmt.Fprintln(a.Err, "pawl:", safeLines(urlPassword.ReplaceAllString(text, "$1$3***$2")))
 	}
 	if code == exitUsage {
 		fmt.Fprintf(a.Err, "Run '%s --help' for usage.\n", command.CommandPath())

@@ -13,6 +13,8 @@ import (
 	"github.com/pawl/pawl/internal/letters"
 )
 
+const everyState = "open, queued, replayed, discarded, superseded or all"
+
 func (a *app) dlt() *cobra.Command {
 	return parent("dlt", "List, export, replay and discard dead letters",
 		a.dltList(), a.dltShow(), a.dltExport(), a.dltDecide(letters.Queued), a.dltDecide(letters.Discarded))
@@ -98,7 +100,7 @@ func (a *app) dltList() *cobra.Command {
   pawl dlt list --topic order-event --since 24h --error timeout
   pawl dlt list --group orders --db "$DB" --state all --summary`,
 	}
-	chosen.bind(command, string(letters.Open))
+	chosen.bind(command, everyState)
 	command.Flags().BoolVar(&summaryOnly, "summary", false, "print only the summary")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		scan, group, err := a.scan(command.Context(), &chosen)
@@ -255,7 +257,7 @@ func (a *app) dltExport() *cobra.Command {
 		Long:    `Print dead letters whole, as JSON Lines. A key, value or header is {"text": ...} if it is UTF-8, {"base64": ...} if not, or null.`,
 		Example: "  pawl dlt export --topic order-event --since 7d > letters.jsonl",
 	}
-	chosen.bind(command, string(letters.Open))
+	chosen.bind(command, everyState)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		scan, group, err := a.scan(command.Context(), &chosen)
 		if err != nil {

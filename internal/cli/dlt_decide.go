@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pawl/pawl/internal/deadletter"
 	"github.com/pawl/pawl/internal/inspect"
 	"github.com/pawl/pawl/internal/letters"
 )
@@ -31,7 +32,7 @@ func (a *app) dltDecide(state letters.State) *cobra.Command {
 		Example: `  pawl dlt discard --group orders --db "$DB" --error "test order"`,
 		RunE:    func(command *cobra.Command, _ []string) error { return a.decide(command.Context(), d) },
 	}
-	d.chosen.bind(command, string(letters.Open))
+	d.chosen.bind(command, "open or discarded")
 	if state == letters.Queued {
 		command.Use, command.Short = "replay", "Hand dead letters to the group that failed on them"
 		command.Long = `Hand dead letters to the group that failed on them, and to no other. The group handles
@@ -93,39 +94,50 @@ func (a *app) decide(ctx context.Context, d *decision) (err error) {
 			return err
 		}
 		err = a.each(ctx, scan, "writing", func(chunk []*letters.Letter) error {
-			chunk = slices.DeleteFunc(chunk, func(l *letters.Letter) bool { return !isReachable(l, group) })
+			chunk = slices.DeleteFunc(chunk, func(l *letters.Letter) bool { return d.obstacle(l, group) != "" })
 			if len(chunk) > 0 && d.valueFile != "" {
 				chunk[0].Value = corrected
 			}
 			return scan.Ledger.Decide(ctx, chunk, d.state)
 		})
 		if err != nil {
+			a.plan("Some may have been written. Run the command again for the rest.")
 			return err
 		}
 	}
 	facts := map[letters.State]int64{d.state: count}
+	if count == 0 {
+		return a.done(facts, "No dead letters match; nothing was changed.")
+	}
 	if d.state == letters.Discarded {
 		return a.done(facts, "Discarded %s.", plural(count, "dead letter"))
 	}
 	return a.done(facts, "Queued %s for group %s; `pawl dlt list --state all` shows what becomes of them.", plural(count, "dead letter"), a.group)
 }
 
-// isReachable reports whether the group reads the partition that l failed in.
-// The headers are anyone's to write, so they are trusted no further than that.
-func isReachable(l *letters.Letter, group *inspect.Group) bool {
-	_, reads := group.Partition(inspect.Place{Topic: l.Origin.Topic, ID: l.Origin.Partition})
-	return reads
+// obstacle says why l is left out, or is empty. The headers are anyone's to
+// write, so they are trusted only to name a partition that the group reads.
+func (d *decision) obstacle(l *letters.Letter, group *inspect.Group) string {
+	if _, reads := group.Partition(inspect.Place{Topic: l.Origin.Topic, ID: l.Origin.Partition}); !reads {
+		return "no partition that the group reads"
+	}
+	if l.Origin.Group == "" && d.state == letters.Queued && d.chosen.offsets == "" {
+		// Another group may have failed on a record that this one has applied.
+		return "no group; if this group is the one that failed, choose them with --offset"
+	}
+	return ""
 }
 
 func (a *app) planDecision(ctx context.Context, d *decision, scan *letters.Scan, group *inspect.Group) (int64, error) {
 	var summary letters.Summary
-	var unreachable int64
+	leftOut, sources := map[string]int64{}, map[string]bool{}
 	err := a.each(ctx, scan, "counting", func(chunk []*letters.Letter) error {
 		for _, l := range chunk {
-			if isReachable(l, group) {
+			if obstacle := d.obstacle(l, group); obstacle == "" {
 				summary.Add(l)
+				sources[l.Origin.Topic] = true
 			} else {
-				unreachable++
+				leftOut[obstacle]++
 			}
 		}
 		return nil
@@ -133,8 +145,8 @@ func (a *app) planDecision(ctx context.Context, d *decision, scan *letters.Scan,
 	if err != nil {
 		return 0, err
 	}
-	if unreachable > 0 {
-		a.plan("Leaving out %s whose headers name no partition that the group reads.", plural(unreachable, "dead letter"))
+	for obstacle, count := range leftOut {
+		a.plan("Leaving out %s whose headers name %s.", plural(count, "dead letter"), obstacle)
 	}
 	if d.valueFile != "" && summary.Total != 1 {
 		return 0, refusef("--value-file corrects one dead letter, and %d match; choose it with --topic and --offset", summary.Total)
@@ -143,11 +155,16 @@ func (a *app) planDecision(ctx context.Context, d *decision, scan *letters.Scan,
 	case summary.Total == 0:
 		return 0, nil
 	case d.state == letters.Discarded:
-		a.plan("Discard %s of group %s:", plural(summary.Total, "dead letter"), a.group)
+		a.plan("Discard %s of group %s.", plural(summary.Total, "dead letter"), a.group)
 	case d.valueFile != "":
-		a.plan("Replay 1 dead letter to group %s, with the value in %s:", a.group, d.valueFile)
+		a.plan("Replay 1 dead letter to group %s, with the value in %s.", a.group, d.valueFile)
 	default:
-		a.plan("Replay %s to group %s, after the later records of their keys:", plural(summary.Total, "dead letter"), a.group)
+		a.plan("Replay %s to group %s. A replay comes after the later records of its key.", plural(summary.Total, "dead letter"), a.group)
+	}
+	if group.Kind() == inspect.WithoutStore {
+		for topic := range sources {
+			a.plan("The group has no store, so this goes through the topic %s, which its account must be allowed to read.", deadletter.ReplayTopic(a.group, topic))
+		}
 	}
 	return summary.Total, printCauses(a.Err, &summary)
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -29,7 +28,7 @@ func (s *selection) bindTopics(command *cobra.Command) {
 	command.MarkFlagsMutuallyExclusive("topic", "dlt-topic")
 }
 
-func (s *selection) bind(command *cobra.Command, states ...string) {
+func (s *selection) bind(command *cobra.Command, stateNames string) {
 	s.bindTopics(command)
 	flags := command.Flags()
 	flags.StringVar(&s.since, "since", "", "dead-lettered at or after `TIME`: 2027-01-31T14:00:00Z, 2027-01-31, 90m or 7d")
@@ -37,7 +36,7 @@ func (s *selection) bind(command *cobra.Command, states ...string) {
 	flags.StringVar(&s.key, "key", "", "with exactly this `KEY`")
 	flags.StringVar(&s.cause, "error", "", "whose error or its type contains `TEXT`, in any case")
 	flags.StringVar(&s.offsets, "offset", "", "at `PARTITION:OFFSET` or PARTITION:FIRST-LAST of the dead-letter topic")
-	flags.StringSliceVar(&s.states, "state", states, fmt.Sprintf("in these `STATES` of %v, or all", letters.States))
+	flags.StringSliceVar(&s.states, "state", []string{string(letters.Open)}, "in these `STATES`: "+stateNames)
 }
 
 func (s *selection) filter(group string) (filter letters.Filter, err error) {
@@ -59,7 +58,7 @@ func (s *selection) filter(group string) (filter letters.Filter, err error) {
 			break
 		}
 		if !slices.Contains(letters.States, letters.State(name)) {
-			return filter, usagef("--state is %q; it must be among %v, or all", name, letters.States)
+			return filter, usagef("--state is %q; it must be %s", name, everyState)
 		}
 		filter.States = append(filter.States, letters.State(name))
 	}
@@ -122,20 +121,13 @@ func (s *selection) partitions(ctx context.Context, cluster *inspect.Cluster, gr
 // ledger returns nil for a group that does not use pawl, and for one with a
 // store if --db is not given.
 func (a *app) ledger(ctx context.Context, cluster *inspect.Cluster, group *inspect.Group) (letters.Ledger, error) {
-	switch {
-	case group.Kind() == inspect.WithoutStore:
+	if group.Kind() == inspect.WithoutStore {
 		ledger := letters.NewInKafka(cluster, group.Name)
 		a.closers = append(a.closers, ledger.Close)
 		return ledger, nil
-	case a.db == "":
-		return nil, nil
 	}
-	s, _, err := a.groupStore(ctx)
-	if coded, ok := errors.AsType[exit](err); ok && coded.code == exitRefused && group.Kind() == inspect.Foreign {
-		// PAWL_DB may be set for another group.
-		return nil, nil
-	}
-	if err != nil {
+	s, _, err := a.storeOf(ctx, group)
+	if s == nil || err != nil {
 		return nil, err
 	}
 	return letters.InStore{Store: s, Group: group.Name}, nil

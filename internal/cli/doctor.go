@@ -31,6 +31,7 @@ longer than max.poll.interval.ms.`,
 	command.Flags().DurationVar(&watch, "watch", 15*time.Second, "how long to watch")
 	command.Flags().StringSliceVar(&subject.Admins, "admin", nil, "each instance's admin `ADDRESS`")
 	command.Flags().StringSliceVar(&subject.Topics, "topic", nil, "also look at this `TOPIC`, if the group has never committed in it")
+	command.Flags().StringSliceVar(&subject.LetterTopics, "dlt-topic", nil, "look for dead letters in this `TOPIC`, instead of in .DLT and -dlt")
 	return command
 }
 
@@ -74,6 +75,9 @@ func (a *app) examine(ctx context.Context, subject doctor.Subject, watch time.Du
 	})
 	if meter.clear(); err != nil {
 		return err
+	}
+	if evidence.LettersDenied != nil {
+		a.plan("Dead letters were not checked: %s", evidence.LettersDenied)
 	}
 	findings := doctor.Diagnose(evidence)
 	if err := a.printFindings(evidence.Samples[len(evidence.Samples)-1], findings); err != nil || len(findings) == 0 {

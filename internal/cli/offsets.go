@@ -49,19 +49,21 @@ func (a *app) offsetsShow() *cobra.Command {
 }
 
 func (a *app) showOffsets(ctx context.Context) error {
+	cluster, group, err := a.clusterAndGroup(ctx)
+	if err != nil {
+		return err
+	}
+	_, rows, err := a.storeOf(ctx, group)
+	if err != nil {
+		return err
+	}
 	stored := map[inspect.Place]*progress.Stored{}
 	var topics []string
-	if a.db != "" {
-		_, rows, err := a.groupStore(ctx)
-		if err != nil {
-			return err
-		}
-		for _, row := range rows {
-			stored[inspect.Place{Topic: row.Topic, ID: row.Partition}], topics = row.Position, append(topics, row.Topic)
-		}
+	for _, row := range rows {
+		stored[inspect.Place{Topic: row.Topic, ID: row.Partition}], topics = row.Position, append(topics, row.Topic)
 	}
-	_, group, err := a.clusterAndGroup(ctx, topics...)
-	if err != nil {
+	// Kafka's offsets of a stopped group expire, and the store's do not.
+	if group, err = cluster.Group(ctx, a.group, topics...); err != nil {
 		return err
 	}
 	if len(group.Partitions) == 0 {
@@ -227,7 +229,10 @@ func (a *app) planReset(ctx context.Context, s *store.Store, moves []move) error
 	if s != nil {
 		where = "in " + s.Name() + " and in Kafka"
 		// A row that cannot be read is one of the reasons for a reset.
-		rows, _ := s.Rows(ctx, store.Topic{Group: a.group, Name: moves[0].Topic})
+		rows, err := s.Rows(ctx, store.Topic{Group: a.group, Name: moves[0].Topic})
+		if err == nil && len(rows) == 0 {
+			a.plan("This database holds no progress of the group in the topic. Make sure that --db is the group's.")
+		}
 		for _, row := range rows {
 			if i := slices.IndexFunc(moves, func(m move) bool { return m.Partition == row.Partition }); i >= 0 && row.Position != nil {
 				moves[i].From = &row.Position.Watermark

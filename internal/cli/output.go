@@ -48,7 +48,7 @@ func clip(text string, width int) string {
 func (a *app) printf(format string, args ...any) { fmt.Fprintf(a.out, format, args...) }
 
 // unprintable is what encoding/json leaves as it is, and a terminal obeys.
-var unprintable = regexp.MustCompile(`[\x7f-\x9f\x{200e}\x{200f}\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
+var unprintable = regexp.MustCompile(`[\x7f-\x9f\x{61c}\x{200e}\x{200f}\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
 
 // emit prints a value as one line of JSON.
 func (a *app) emit(value any) error {

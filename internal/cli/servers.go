@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -96,6 +97,19 @@ func (a *app) groupStore(ctx context.Context) (*store.Store, []store.ProgressRow
 	rows, err := s.Rows(ctx, store.Topic{Group: a.group})
 	if err == nil && len(rows) == 0 {
 		err = refusef("the database holds no progress of group %q: check --group and --db", a.group)
+	}
+	return s, rows, err
+}
+
+// storeOf is groupStore for a command that can do without. The store is nil
+// without --db, and for a group that has none: PAWL_DB may be set for another.
+func (a *app) storeOf(ctx context.Context, group *inspect.Group) (*store.Store, []store.ProgressRow, error) {
+	if a.db == "" || group.Kind() == inspect.WithoutStore {
+		return nil, nil, nil
+	}
+	s, rows, err := a.groupStore(ctx)
+	if coded, ok := errors.AsType[exit](err); ok && coded.code == exitRefused && group.Kind() == inspect.Foreign {
+		return nil, nil, nil
 	}
 	return s, rows, err
 }

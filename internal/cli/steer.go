@@ -69,7 +69,7 @@ func (a *app) skip() *cobra.Command {
 		Use: "skip PARTITION:OFFSET", Short: "Dead-letter a record that holds its key up", Args: cobra.ExactArgs(1),
 		Long: `Have the running group dead-letter a record instead of trying it again. An attempt that is
 running is left to end, and may still succeed. If its handler is stuck, restart the instance:
-the skip then holds from the start.`,
+the skip then holds from the start. A replay is skipped by its original offset.`,
 		Example: `  pawl skip 3:1207 --group orders --db "$DB" --topic order-event`,
 	}
 	topic := command.Flags().String("topic", "", "the record's `TOPIC`, if the group has several")
@@ -103,28 +103,37 @@ func (a *app) skipRecord(ctx context.Context, named string, place store.Place) e
 	if i < 0 {
 		return refusef("group %s has no progress in partition %d of %s", a.group, place.Partition, topic)
 	}
-	if position := rows[i].Position; position != nil && position.Has(place.Offset) {
-		return refusef("%s %d:%d is done already", topic, place.Partition, place.Offset)
+	ofGroup, targets := store.Topic{Group: a.group, Name: topic}, []store.Place{place}
+	if position := rows[i].Position; position == nil || !position.Has(place.Offset) {
+		err = a.checkExists(ctx, topic, place)
+	} else if targets, err = s.QueuedAt(ctx, ofGroup, place); err == nil && len(targets) == 0 {
+		err = refusef("%s %d:%d is done already", topic, place.Partition, place.Offset)
 	}
-	// A mistyped offset would otherwise wait for an innocent record to get it.
-	cluster, err := a.cluster(ctx)
 	if err != nil {
 		return err
-	}
-	log := kafka.Logs(ctx, cluster.Client, topic, []int32{place.Partition})[place.Partition]
-	if log.Err != nil {
-		return log.Err
-	}
-	if place.Offset >= log.End {
-		return refusef("%s %d:%d does not exist; the partition ends at %d", topic, place.Partition, place.Offset, log.End)
 	}
 	a.plan("Dead-letter %s %d:%d for group %s, and let its key go on.", topic, place.Partition, place.Offset, a.group)
 	if err := a.confirm(ctx); err != nil {
 		return err
 	}
-	if err := s.Skip(ctx, store.Topic{Group: a.group, Name: topic}, place); err != nil {
-		return err
+	for _, target := range targets {
+		if err := s.Skip(ctx, ofGroup, target); err != nil {
+			return err
+		}
 	}
 	return a.done(originJSON{Group: a.group, Topic: topic, Partition: place.Partition, Offset: place.Offset},
 		"The record's owner will dead-letter it; `pawl dlt list --error skipped` shows it then.")
+}
+
+// checkExists keeps a mistyped offset from waiting for an innocent record to get it.
+func (a *app) checkExists(ctx context.Context, topic string, place store.Place) error {
+	cluster, err := a.cluster(ctx)
+	if err != nil {
+		return err
+	}
+	log := kafka.Logs(ctx, cluster.Client, topic, []int32{place.Partition})[place.Partition]
+	if log.Err == nil && place.Offset >= log.End {
+		return refusef("%s %d:%d does not exist; the partition ends at %d", topic, place.Partition, place.Offset, log.End)
+	}
+	return log.Err
 }

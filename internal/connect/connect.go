@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -35,9 +36,16 @@ func KindOf(url string) string {
 	return map[string]string{"postgres": "postgres", "postgresql": "postgres", "mysql": "mysql", "sqlite": "sqlite"}[scheme]
 }
 
+// slashInPassword matches a URL whose password would be taken for a port and a
+// database's name, which errors quote.
+var slashInPassword = regexp.MustCompile(`^\w+://[^/?]*/[^?]*@`)
+
 // OpenDatabase opens a postgres://, mysql:// or sqlite: URL. It does not
 // connect, and its errors never quote the URL.
 func OpenDatabase(url string) (*Database, error) {
+	if KindOf(url) != "sqlite" && slashInPassword.MatchString(url) {
+		return nil, errors.New("the database URL has an @ after a /: percent-encode the special characters of the password")
+	}
 	switch KindOf(url) {
 	case "postgres":
 		config, err := pgx.ParseConfig(url)

@@ -3,6 +3,7 @@ package doctor
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -37,6 +38,7 @@ func Diagnose(e *Evidence) []Finding {
 	d.instances()
 	// A group that does not hold together explains its own lag.
 	if !d.churn() && !d.absent() {
+		d.unassigned()
 		d.stalled()
 		d.growing()
 		d.skew()
@@ -132,12 +134,30 @@ func (d *diagnosis) stalledPartitions(include func(inspect.Partition) bool) (ite
 	return items
 }
 
-func (d *diagnosis) isPaused(p inspect.Partition) bool {
-	return d.Store != nil && slices.Contains(d.Store.Paused, p.Topic)
+// isSetAside reports whether another finding says why nothing moves in p.
+func (d *diagnosis) isSetAside(p inspect.Partition) bool {
+	return d.Store != nil && slices.Contains(d.Store.Paused, p.Topic) || d.isUnassigned(p)
+}
+
+func (d *diagnosis) isUnassigned(p inspect.Partition) bool {
+	return !slices.ContainsFunc(d.Samples, func(g *inspect.Group) bool {
+		then, _ := g.Partition(p.Place)
+		return then.Owner != ""
+	})
+}
+
+func (d *diagnosis) unassigned() {
+	if items := d.stalledPartitions(d.isUnassigned); len(items) > 0 {
+		d.add(Finding{
+			"partition_unassigned", "Records wait in partitions that no member has", list(items) + ".",
+			"The members no longer subscribe to the topic, have not noticed its new partitions, or a rebalance hangs.",
+			"If the topic was given up on purpose, delete its offsets with kafka-consumer-groups --delete-offsets. Otherwise read the members' logs.",
+		})
+	}
 }
 
 func (d *diagnosis) stalled() {
-	items := d.stalledPartitions(func(p inspect.Partition) bool { return !d.isPaused(p) })
+	items := d.stalledPartitions(func(p inspect.Partition) bool { return !d.isSetAside(p) })
 	if len(items) == 0 {
 		return
 	}
@@ -145,12 +165,15 @@ func (d *diagnosis) stalled() {
 		"partition_stalled", "A partition is stalled",
 		fmt.Sprintf("Nothing was committed for %s in %s.", d.watched, list(items)),
 		"The record at that offset hangs in its handler, or fails and is retried without end.",
-		"Find the handler's error in the owner's log, or pass --admin. With pawl, `pawl skip` dead-letters the record.",
+		"Find the handler's error in the owner's log. With pawl, `pawl skip` dead-letters the record.",
 	}
 	if len(items) > 1 && len(items) == len(d.Unread) {
 		f.Title = "Every partition with records is stalled, though the members live"
 		f.Cause = "A dependency that every record needs is down or hangs: the database, or a supplier. A paused group looks the same."
-		f.Fix = "Check the dependency, and the members' logs, or pass --admin. Do not skip records; they are not the cause."
+		f.Fix = "Check the dependency, and the members' logs. Do not skip records; they are not the cause."
+	}
+	if len(d.Admins) == 0 && d.last.Kind() != inspect.Foreign {
+		f.Fix += " With --admin, doctor names the record and its error."
 	}
 	d.add(f)
 }
@@ -158,21 +181,25 @@ func (d *diagnosis) stalled() {
 // growing compares the lowest lag early and late in the watch, since lag rises
 // and falls between commits even when all is well.
 func (d *diagnosis) growing() {
+	counted := slices.DeleteFunc(slices.Clone(d.last.Partitions), d.isSetAside)
 	lowest := func(samples []*inspect.Group) int64 {
-		low := samples[0].Lag()
+		low := int64(math.MaxInt64)
 		for _, sample := range samples {
-			low = min(low, sample.Lag())
+			var lag int64
+			for _, p := range counted {
+				then, _ := sample.Partition(p.Place)
+				lag += then.Lag()
+			}
+			low = min(low, lag)
 		}
 		return low
 	}
 	half := len(d.Samples) / 2
 	growth := lowest(d.Samples[half:]) - lowest(d.Samples[:half])
 	var written, committed int64
-	for _, p := range d.last.Partitions {
-		if !d.isPaused(p) {
-			w, c := d.moved(p)
-			written, committed = written+w, committed+c
-		}
+	for _, p := range counted {
+		w, c := d.moved(p)
+		written, committed = written+w, committed+c
 	}
 	// Over half the watch, that is a shortfall of a fifth of the input.
 	if growth < max(20, written/10) || committed > written*9/10 {
@@ -203,7 +230,7 @@ func (d *diagnosis) skew() {
 		}
 		// Uneven input that the group keeps up with does no harm.
 		_, committed := d.moved(busiest)
-		if count > 1 && most >= enough && most > factor*(total-most)/(count-1) && committed < most*3/4 {
+		if count > 1 && most >= enough && !d.isSetAside(busiest) && most > factor*(total-most)/(count-1) && committed < most*3/4 {
 			d.add(Finding{
 				"skew", "One partition gets far more than its share, and falls behind",
 				fmt.Sprintf("%s got %d of the %d new records in %d partitions, and its lag is %d.", busiest.Place, most, total, count, busiest.Lag()),
@@ -274,7 +301,7 @@ func (d *diagnosis) letters() {
 	for _, topic := range slices.Sorted(maps.Keys(d.Letters)) {
 		summary := d.Letters[topic]
 		commonest := summary.Causes()[0]
-		evidence := fmt.Sprintf("%s has %d open that no group has read. The commonest error, %d times since %s: %s",
+		evidence := fmt.Sprintf("%s has %d open that no group has read. %d, since %s, have this error: %s",
 			topic, summary.Total, commonest.Count, commonest.First.Format(time.RFC3339), commonest.Error)
 		if d.LettersUnsure {
 			evidence += " (Without --db, those that were replayed or discarded count too.)"

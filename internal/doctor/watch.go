@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/inspect"
+	"github.com/pawl/pawl/internal/kafka"
 	"github.com/pawl/pawl/internal/letters"
 	"github.com/pawl/pawl/internal/store"
 	"github.com/pawl/pawl/status"
@@ -27,6 +28,8 @@ type Subject struct {
 	Group   string
 	// Topics are added to those that the group is known to read.
 	Topics []string
+	// LetterTopics are dead-letter topics with names of their own.
+	LetterTopics []string
 	// Store and Ledger are nil if they are not known.
 	Store  *store.Store
 	Ledger letters.Ledger
@@ -45,6 +48,8 @@ type Evidence struct {
 	Letters map[string]*letters.Summary
 	// LettersUnsure says that replays in a store could not be looked up.
 	LettersUnsure bool
+	// LettersDenied is why the dead letters could not be looked at.
+	LettersDenied error
 	// Store is nil without one.
 	Store *StoreEvidence
 	// Before and After are each instance's status at the ends of the watch.
@@ -95,7 +100,9 @@ func Watch(ctx context.Context, s Subject, duration time.Duration, tick func(ela
 	}
 	e.Retention = readRetention(ctx, s.Cluster, last.Topics())
 	e.LettersUnsure = s.Ledger == nil && last.Kind() == inspect.WithStore
-	e.Letters, err = readLetters(ctx, s, last.Topics())
+	if e.Letters, err = readLetters(ctx, s, last.Topics()); kafka.IsDenied(err) {
+		e.LettersDenied, err = err, nil
+	}
 	return e, err
 }
 
@@ -139,8 +146,13 @@ func readRetention(ctx context.Context, cluster *inspect.Cluster, topics []strin
 }
 
 // readLetters counts the open dead letters that no group has read either.
-func readLetters(ctx context.Context, s Subject, topics []string) (map[string]*letters.Summary, error) {
-	partitions, err := letters.Find(ctx, s.Cluster, topics, false)
+func readLetters(ctx context.Context, s Subject, topics []string) (_ map[string]*letters.Summary, err error) {
+	var partitions []inspect.Partition
+	if len(s.LetterTopics) > 0 {
+		partitions, err = s.Cluster.Partitions(ctx, s.LetterTopics...)
+	} else {
+		partitions, err = letters.Find(ctx, s.Cluster, topics, false)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -27,17 +27,19 @@ var errSkipped = errors.New("an operator skipped the record")
 func (t *topic) obeyUntil(ctx context.Context) {
 	for wait := commandsEvery; t.Runner.Store != nil && store.Sleep(ctx, wait); {
 		commands, err := t.Runner.Store.Commands(ctx, t.Runner.Topic)
+		injected := false
 		if err == nil {
-			err = t.obey(ctx, commands)
+			injected, err = t.obey(ctx, commands)
 		}
 		t.alarms.commands.Set(ctx, err)
-		if wait = commandsEvery; commands.HasReplays && err == nil {
+		// Replays that stand still, as in a pause, must not be read at full pace.
+		if wait = min(2*wait, commandsEvery); injected {
 			wait = replaysEvery
 		}
 	}
 }
 
-func (t *topic) obey(ctx context.Context, commands store.Commands) error {
+func (t *topic) obey(ctx context.Context, commands store.Commands) (injected bool, err error) {
 	var done []store.Place
 	var tenures []*tenure
 	t.update(func(time.Time) {
@@ -45,11 +47,11 @@ func (t *topic) obey(ctx context.Context, commands store.Commands) error {
 	})
 	for _, place := range done {
 		if err := t.Runner.Store.ForgetSkip(ctx, t.Runner.Topic, place); err != nil {
-			return err
+			return false, err
 		}
 	}
 	if !commands.HasReplays || len(tenures) == 0 {
-		return nil
+		return false, nil
 	}
 	return t.injectReplays(ctx, tenures)
 }
@@ -65,7 +67,13 @@ func (t *topic) applyCommands(commands store.Commands) (done []store.Place) {
 		if tenure == nil {
 			continue
 		}
-		if held, stored := tenure.Progress(); stored && held.Has(place.Offset) {
+		held, stored := tenure.Progress()
+		over := stored && held.Has(place.Offset)
+		if isReplay := place.Offset < 0; isReplay {
+			// No ticket is used twice, so this skip can do no harm by staying longer.
+			over = !commands.HasReplays
+		}
+		if over {
 			done = append(done, place)
 		} else {
 			t.core.Skip(tenure.Partition, place.Offset, errSkipped)
@@ -76,7 +84,7 @@ func (t *topic) applyCommands(commands store.Commands) (done []store.Place) {
 
 // injectReplays reads only for tenures that began before the read, when every
 // former owner was fenced, so a row that it sees as queued is queued or ours.
-func (t *topic) injectReplays(ctx context.Context, tenures []*tenure) error {
+func (t *topic) injectReplays(ctx context.Context, tenures []*tenure) (injected bool, err error) {
 	byPartition := map[int32]*tenure{}
 	var partitions []int32
 	for _, tenure := range tenures {
@@ -90,7 +98,7 @@ func (t *topic) injectReplays(ctx context.Context, tenures []*tenure) error {
 	})
 	replays, err := t.Runner.Store.Replays(ctx, t.Runner.Topic, partitions, replayBytes)
 	if err != nil {
-		return err
+		return false, err
 	}
 	for _, replay := range replays {
 		tenure := byPartition[replay.Partition]
@@ -99,7 +107,7 @@ func (t *topic) injectReplays(ctx context.Context, tenures []*tenure) error {
 		}
 		letter, err := outbox.UnpackOne(replay.Body)
 		if err != nil {
-			return fmt.Errorf("the replay of partition %d offset %d: %w", replay.Partition, replay.Offset, err)
+			return injected, fmt.Errorf("the replay of partition %d offset %d: %w", replay.Partition, replay.Offset, err)
 		}
 		r := &runner.Record{Offset: -replay.Ticket, Epoch: progress.NoEpoch, Size: letter.Size() + recordOverhead, Payload: runner.Job{
 			Replay: replay.Origin,
@@ -110,11 +118,11 @@ func (t *topic) injectReplays(ctx context.Context, tenures []*tenure) error {
 		}}
 		copy(r.Payload.TopicID[:], replay.TopicID)
 		if t.setKey(tenure, r); tenure.ctx.Err() == nil {
-			tenure.replays[replay.Ticket] = r
+			tenure.replays[replay.Ticket], injected = r, true
 			t.update(func(time.Time) { t.core.Inject(tenure.Partition, r) })
 		}
 	}
-	return nil
+	return injected, nil
 }
 
 func (t *tenure) forgetDoneReplays() {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -249,7 +250,7 @@ func (c *Cluster) Partitions(ctx context.Context, topics ...string) ([]Partition
 		}
 	})
 	if err != nil {
-		return nil, fmt.Errorf("listing offsets: %w", err)
+		return nil, fmt.Errorf("listing the offsets of %s: %w", strings.Join(topics, ", "), err)
 	}
 	slices.SortFunc(partitions, func(a, b Partition) int { return comparePlaces(a.Place, b.Place) })
 	return partitions, nil

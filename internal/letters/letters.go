@@ -15,6 +15,7 @@ import (
 
 	"github.com/pawl/pawl/internal/deadletter"
 	"github.com/pawl/pawl/internal/inspect"
+	"github.com/pawl/pawl/internal/kafka"
 	"github.com/pawl/pawl/internal/progress"
 	"github.com/pawl/pawl/internal/record"
 )
@@ -35,7 +36,8 @@ const (
 	// Replayed is also the state, with no store, of a replay that is on its way.
 	Replayed  State = "replayed"
 	Discarded State = "discarded"
-	// Superseded letters were replayed and failed again; the newer one is open.
+	// Superseded letters were replayed and failed again, or the group was rewound
+	// over their record since; a newer letter, if there is one, is open.
 	Superseded State = "superseded"
 )
 
@@ -108,12 +110,20 @@ func Find(ctx context.Context, cluster *inspect.Cluster, topics []string, orItse
 		if !orItself || !slices.ContainsFunc(Suffixes, func(suffix string) bool { return strings.HasSuffix(topic, suffix) }) {
 			names = []string{topic + Suffixes[0], topic + Suffixes[1]}
 		}
+		// Kafka denies a name that the account has no right to even if no topic has
+		// it, which is to be expected of the suffix that is not in use.
+		var denials []error
 		for _, name := range names {
 			partitions, err := cluster.Partitions(ctx, name)
-			if err != nil {
+			if kafka.IsDenied(err) {
+				denials = append(denials, err)
+			} else if err != nil {
 				return nil, err
 			}
 			found = append(found, partitions...)
+		}
+		if len(denials) == len(names) {
+			return nil, denials[0]
 		}
 	}
 	return found, nil
@@ -170,8 +180,9 @@ func (s *Scan) Each(ctx context.Context, visit func([]*Letter) error) error {
 			return nil
 		}
 		// A record that is kept holds on to its whole fetch.
-		letter.Record = clone(r)
-		chunk, size = append(chunk, letter), size+len(r.Key)+len(r.Value)+len(letter.Origin.Stack)
+		own, bytes := record.Copy(r)
+		letter.Record = &kgo.Record{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Timestamp: r.Timestamp, Key: own.Key, Value: own.Raw, Headers: own.Headers}
+		chunk, size = append(chunk, letter), size+bytes
 		if len(chunk) < chunkLetters && size < chunkBytes {
 			return nil
 		}
@@ -181,9 +192,4 @@ func (s *Scan) Each(ctx context.Context, visit func([]*Letter) error) error {
 		return err
 	}
 	return flush()
-}
-
-func clone(r *kgo.Record) *kgo.Record {
-	own, _ := record.Copy(r)
-	return &kgo.Record{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Timestamp: r.Timestamp, Key: own.Key, Value: own.Raw, Headers: own.Headers}
 }

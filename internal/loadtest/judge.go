@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/inspect"
-	"github.com/pawl/pawl/status"
 )
 
 // keptUp is the share of the rate that counts as keeping up.
@@ -42,9 +41,11 @@ func (t *Test) judge(seen observed) *Report {
 		times := now.HandlerTime.Since(before.HandlerTime)
 		h := Handler{times.Count, times.P99, now.TimeLimitSeconds, now.Counts.DeadLetters - before.Counts.DeadLetters}
 		r.Handlers, runs = append(r.Handlers, h), runs+h.Runs
-		unfinished := slices.ContainsFunc(now.Records, func(record status.Record) bool { return record.State == status.Stuck })
-		if h.Runs > 0 && h.P99Seconds >= h.TimeLimitSeconds/2 || unfinished {
-			fail("a handler's p99 of %.3g s is not under half its time limit of %.3g s, or it is stuck", h.P99Seconds, h.TimeLimitSeconds)
+		if h.Runs > 0 && h.P99Seconds >= h.TimeLimitSeconds/2 {
+			fail("a handler's p99 of %.3g s is not under half its time limit of %.3g s", h.P99Seconds, h.TimeLimitSeconds)
+		}
+		if now.Counts.Stuck > 0 {
+			fail("a handler is stuck; `pawl doctor --admin` names its record")
 		}
 		if h.DeadLetters > 0 {
 			fail("%d records were dead-lettered; check the template", h.DeadLetters)

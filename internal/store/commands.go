@@ -19,7 +19,8 @@ const (
 	// ReplayQueued waits for the owner of its partition.
 	ReplayQueued ReplayState = iota + 1
 	ReplayDone
-	// ReplayFailed was dead-lettered again, and may be queued again.
+	// ReplayFailed was dead-lettered again, or rewound over. It may be queued
+	// again from a newer dead letter.
 	ReplayFailed
 	ReplayDiscarded
 )
@@ -41,7 +42,8 @@ type Replay struct {
 // Commands is what an operator has asked of a topic's consumers.
 type Commands struct {
 	Paused bool
-	Skips  []Place
+	// Skips holds, for a replay, its negated ticket as the offset.
+	Skips []Place
 	// HasReplays says that Replays may return something.
 	HasReplays bool
 }

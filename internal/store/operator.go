@@ -1,7 +1,10 @@
 package store
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/pawl/pawl/internal/progress"
@@ -25,6 +28,10 @@ func (s *Store) Skip(ctx context.Context, topic Topic, place Place) error {
 
 // Reset makes exactly the offsets below place done, and fences any owner. It
 // does not read the old position, which may be corrupt.
+//
+// A record that is to come again has no use for what was decided about its dead
+// letter: a queued replay would apply it twice, and a finished one would hide
+// the next dead letter.
 func (s *Store) Reset(ctx context.Context, topic Topic, id progress.TopicID, place Place) error {
 	if err := s.outwaitOwner(ctx, topic, []int32{place.Partition}); err != nil {
 		return err
@@ -32,7 +39,15 @@ func (s *Store) Reset(ctx context.Context, topic Topic, id progress.TopicID, pla
 	token := NewToken()
 	return s.run(ctx, s.statement("INSERT INTO pawl_progress (group_id, topic, partition_id, token, topic_id, watermark, updated_at) VALUES (?, ?, ?, ?, ?, ?, "+s.Now()+")"+
 		s.OnConflict("group_id, topic, partition_id", "token = ?, topic_id = ?, watermark = ?, done = NULL, leader_epoch = -1, updated_at = "+s.Now()),
-		topic.Group, topic.Name, place.Partition, token, id[:], place.Offset, token, id[:], place.Offset))
+		topic.Group, topic.Name, place.Partition, token, id[:], place.Offset, token, id[:], place.Offset),
+		s.statement("UPDATE pawl_replays SET state = ?, body = NULL WHERE group_id = ? AND topic = ? AND partition_id = ? AND record_offset >= ? AND topic_id IN (?, ?)",
+			int(ReplayFailed), topic.Group, topic.Name, place.Partition, place.Offset, id[:], make([]byte, len(id))))
+}
+
+// QueuedAt returns where the queued replays of a record can be skipped.
+func (s *Store) QueuedAt(ctx context.Context, topic Topic, place Place) ([]Place, error) {
+	return query(ctx, s, s.statement("SELECT partition_id, -ticket FROM pawl_replays WHERE group_id = ? AND topic = ? AND state = ? AND record_offset = ? AND partition_id = ?",
+		topic.Group, topic.Name, int(ReplayQueued), place.Offset, place.Partition), func(p *Place) []any { return []any{&p.Partition, &p.Offset} })
 }
 
 // Resolution is what an operator has done about a dead letter.
@@ -64,6 +79,23 @@ type Decision struct {
 
 // Decide stores the decisions, each atomically.
 func (s *Store) Decide(ctx context.Context, decisions []Decision) error {
+	// In this order a key's replays appear as they are to be handled, and two
+	// operators take their locks alike.
+	slices.SortFunc(decisions, func(a, b Decision) int {
+		return cmp.Or(cmp.Compare(a.Offset, b.Offset), bytes.Compare(a.Origin, b.Origin))
+	})
+	for tries := 1; ; tries++ {
+		// A consumer locks rows in an order of its own, so deadlocks remain.
+		err := s.decide(ctx, decisions)
+		if err == nil || s.Classify(err) != Conflict || tries == decideTries || !Sleep(ctx, lockPoll) {
+			return err
+		}
+	}
+}
+
+const decideTries = 10
+
+func (s *Store) decide(ctx context.Context, decisions []Decision) error {
 	var statements []*Statement
 	var inserted []any
 	rows := 0
@@ -81,10 +113,13 @@ func (s *Store) Decide(ctx context.Context, decisions []Decision) error {
 			"INSERT INTO pawl_replays (origin, ticket, state, seen, group_id, topic, topic_id, partition_id, record_offset, record_time, size, body, updated_at) VALUES "+
 				Repeat("("+Repeat("?", 12)+","+s.Now()+")", rows)+s.OnConflict("origin", ""), inserted...))
 	}
-	if len(statements) == 0 {
-		return nil
+	// Each statement may wait for the disk, and a round trip's time is limited.
+	for some := range slices.Chunk(statements, 25) {
+		if err := s.run(ctx, some...); err != nil {
+			return err
+		}
 	}
-	return s.run(ctx, statements...)
+	return nil
 }
 
 // HeldRow is a held record without its body.
