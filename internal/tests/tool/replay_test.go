@@ -1,0 +1,268 @@
+package tool
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/deadletter"
+	"github.com/pawl/pawl/internal/letters"
+	"github.com/pawl/pawl/internal/rig"
+	"github.com/pawl/pawl/internal/testenv"
+)
+
+func (w *world) replays(condition string) int64 {
+	return w.db.Int(w.t, "SELECT COUNT(*) FROM pawl_replays WHERE "+condition)
+}
+
+const queued, done = "state = 1", "state = 2"
+
+// bystander starts another group on the topic, and returns how many records it has seen.
+func (w *world) bystander() *atomic.Int64 {
+	var seen atomic.Int64
+	config := w.Config()
+	config.Group = testenv.Name("bystander")
+	w.call(config, func(context.Context, pawl.Message[[]byte]) error {
+		seen.Add(1)
+		return nil
+	})
+	return &seen
+}
+
+func TestAReplayIsExactThroughKillsOfTheToolAndTheConsumer(t *testing.T) {
+	onEveryStore(t, 3, func(t *testing.T, w *world) {
+		const good, bad = 100, 1200
+		w.protocol = nil // The killed member's session is the client's to shorten.
+		seen, broken := w.bystander(), w.start()
+		w.produce("good", good)
+		w.produce("bad", bad)
+		w.awaitCommitted(good + bad)
+		w.awaitLetters(map[string]int{"open": bad})
+		broken.stop()
+		// The relay may send a dead letter twice.
+		for _, r := range w.Kafka.ReadAll(t, w.Topic+".DLT")[:10] {
+			w.Kafka.ProduceTo(t, &kgo.Record{Topic: r.Topic, Partition: r.Partition, Key: r.Key, Value: r.Value, Headers: r.Headers})
+		}
+
+		// This leaves a replay half done even if the kill below comes too late.
+		w.ok("dlt replay --yes --offset 1:0-99", "Queued 100")
+		kill := w.spawn("tool", "dlt", "replay", "--yes")
+		testenv.Eventually(t, "the tool to write", func() bool { return w.replays(queued) > 100 })
+		kill()
+		t.Logf("the tool was killed at %d of %d", w.replays(queued), bad)
+
+		kill = w.spawn("consumer", w.Topic, w.insert())
+		testenv.Eventually(t, "the consumer to apply replays", func() bool { return w.replays(done) > 20 })
+		kill()
+		if w.replays(queued) == 0 {
+			t.Fatal("the consumer was done before it was killed")
+		}
+
+		w.fixed.Store(true)
+		leaving := w.start()
+		var operators sync.WaitGroup
+		results := make([]result, 2)
+		for i := range results {
+			operators.Go(func() { results[i] = w.pawl("dlt replay --yes") })
+		}
+		w.start()
+		operators.Wait()
+		for _, r := range results {
+			r.want(t, 0)
+		}
+		leaving.stop()
+		w.awaitLetters(map[string]int{"replayed": bad + 10})
+		w.ok("dlt replay --yes", "nothing was changed")
+		equal(t, "rows", w.applied(), good+bad)
+		equal(t, "distinct rows", w.db.Int(t, "SELECT COUNT(DISTINCT v) FROM applied"), good+bad)
+		testenv.Eventually(t, "the other group", func() bool { return seen.Load() >= good+bad })
+		equal(t, "records that the other group saw", seen.Load(), good+bad)
+		equal(t, "records in the topic", len(w.Kafka.ReadAll(t, w.Topic)), good+bad)
+	})
+}
+
+func TestOperatorsAtOnceQueueEachRecordOnce(t *testing.T) {
+	onEveryStore(t, 1, func(t *testing.T, w *world) {
+		const count = 600
+		w.start()
+		w.awaitCommitted(0)
+		w.Kafka.CreateTopic(t, w.Topic+".DLT", 1)
+		var records []*kgo.Record
+		for i := range int64(count) {
+			records = append(records, w.letter(i, fmt.Sprint(i%100), "failed"))
+		}
+		w.Kafka.Produce(t, records...)
+		// Inserts race in the first round, and updates in the second.
+		for _, line := range []string{"dlt discard --yes", "dlt replay --yes --state discarded"} {
+			var operators sync.WaitGroup
+			results := make([]result, 3)
+			for i := range results {
+				operators.Go(func() { results[i] = w.pawl(line) })
+			}
+			operators.Wait()
+			for _, r := range results {
+				r.want(t, 0)
+			}
+		}
+		testenv.Eventually(t, "the replays", func() bool { return w.replays(done) == count })
+		equal(t, "rows", w.applied(), count)
+	})
+}
+
+func TestAReplayIsTheOriginalRecordAndItsHeadersNeverGrow(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"store", "no store"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			var w *world
+			var mu sync.Mutex
+			var seen []string
+			handle := func(_ context.Context, m pawl.Message[[]byte]) error {
+				mu.Lock()
+				defer mu.Unlock()
+				own := slices.DeleteFunc(slices.Clone(m.Headers), func(h pawl.Header) bool { return h.Key == "pawl-id" })
+				seen = append(seen, fmt.Sprint(m.Topic, m.Partition, m.Offset, m.Timestamp.UnixMilli(), m.Key, m.Value, own, m.IdempotencyKey()))
+				return w.judge(m)
+			}
+			if kind == "store" {
+				w = newWorld(t, testenv.SQLite(t), 1)
+				store, _ := rig.SQLStore(t, w.db, w.db.URL)
+				consumer := rig.New(t, store, w.Config())
+				pawl.Call(consumer, w.Topic, func(ctx context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error { return handle(ctx, m) })
+				run(w, consumer)
+			} else {
+				w = newWorld(t, nil, 1)
+				w.call(w.Config(), handle)
+			}
+			r := w.Record("k", "bad")
+			r.Headers = []kgo.RecordHeader{{Key: "trace", Value: []byte("1")}}
+			w.Kafka.Produce(t, r)
+			w.awaitCommitted(1)
+
+			const rounds = 50
+			var dead []*kgo.Record
+			for round := 0; ; round++ {
+				testenv.Eventually(t, "the next dead letter", func() bool {
+					dead = w.Kafka.ReadAll(t, w.Topic+".DLT")
+					return len(dead) > round
+				})
+				if round == rounds {
+					break
+				}
+				equal(t, "the replay", w.ok("dlt replay --yes --json").out, `{"queued":1}`+"\n")
+			}
+			size := func(r *kgo.Record) (size int) {
+				for _, h := range r.Headers {
+					size += len(h.Key) + len(h.Value)
+				}
+				return size
+			}
+			equal(t, "header bytes", size(dead[rounds]), size(dead[0]))
+			w.awaitLetters(map[string]int{"open": 1, map[string]string{"store": "superseded", "no store": "replayed"}[kind]: rounds})
+			mu.Lock()
+			defer mu.Unlock()
+			equal(t, "what the handler saw", seen, slices.Repeat(seen[:1], rounds+1))
+		})
+	}
+}
+
+func TestACorrectedValueIsAppliedAndADiscardIsRemembered(t *testing.T) {
+	onEveryStore(t, 1, func(t *testing.T, w *world) {
+		w.start()
+		w.produce("bad", 3)
+		w.awaitCommitted(3)
+		w.awaitLetters(map[string]int{"open": 3})
+		w.ok("dlt list", "3 dead letters", "no such customer", "key-2")
+		w.ok("dlt show 0:1", "bad-1", "group "+w.Name)
+		file := filepath.Join(t.TempDir(), "value")
+		check(t, os.WriteFile(file, []byte("corrected"), 0o600))
+		w.pawl("dlt replay --yes --value-file", file).want(t, 4, "3 match")
+		w.pawl("dlt replay").want(t, 4, "Replay 3 dead letters", "nothing was changed")
+		w.pawl("dlt replay --yes --db=").want(t, 2, "give --db")
+		w.pawl("dlt replay --yes --state all").want(t, 2, "twice")
+		equal(t, "rows after the refusals", w.replays("1 = 1"), 0)
+
+		w.env["ANSWER"] = "y\n"
+		w.pawl("dlt replay --key key-1 --value-file", file).want(t, 0, "Queued 1 dead letter")
+		w.ok("dlt discard --key key-0", "Discarded 1 dead letter")
+		w.awaitLetters(map[string]int{"open": 1, "replayed": 1, "discarded": 1})
+		equal(t, "applied", w.db.Strings(t, "SELECT v FROM applied"), []string{"corrected"})
+		w.pawl("doctor --watch 1s").want(t, 1, "Dead letters that nobody handles", "has 1 open")
+		w.ok("dlt discard")
+		w.ok("doctor --watch 1s", "No findings")
+	})
+}
+
+func TestOnlyTheGroupsOwnLettersAreReplayed(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, testenv.SQLite(t), 1)
+	w.start()
+	w.awaitCommitted(0)
+	w.Kafka.CreateTopic(t, w.Topic+".DLT", 1)
+	from := func(value string, origin deadletter.Origin) *kgo.Record {
+		return &kgo.Record{Topic: w.Topic + ".DLT", Value: []byte(value), Headers: deadletter.Headers(nil, origin, false)}
+	}
+	w.Kafka.Produce(t,
+		from("of no group", deadletter.Origin{Topic: w.Topic, Offset: 1}),
+		from("of another group", deadletter.Origin{Group: "other", Topic: w.Topic, Offset: 2}),
+		from("of another topic", deadletter.Origin{Group: w.Name, Topic: "other", Offset: 3}),
+		&kgo.Record{Topic: w.Topic + ".DLT", Value: []byte("of nothing")},
+		from("own", deadletter.Origin{Group: w.Name, Topic: w.Topic, Offset: 4}))
+	w.ok("dlt replay --yes", "Queued 1 dead letter", "name no group", "2 dead letters whose headers name no partition")
+	w.ok("dlt replay --yes --offset 0:0-3", "Queued 1 dead letter")
+	w.awaitApplied(2)
+	equal(t, "applied", w.db.Strings(t, "SELECT v FROM applied ORDER BY v"), []string{"of no group", "own"})
+}
+
+func TestAGroupWithoutAStoreGetsReplaysThroughItsOwnTopic(t *testing.T) {
+	onBothProtocols(t, func(t *testing.T, protocol []kgo.Opt) {
+		w := newWorld(t, nil, 2)
+		var handled atomic.Int64
+		seen := w.bystander()
+		m := w.call(w.Config(protocol...), func(_ context.Context, m pawl.Message[[]byte]) error {
+			err := w.judge(m)
+			if err == nil {
+				handled.Add(1)
+			}
+			return err
+		})
+		w.produce("bad", 10)
+		w.awaitCommitted(10)
+		replayTopic := deadletter.ReplayTopic(w.Name, w.Topic)
+		t.Cleanup(func() { _, _ = w.Kafka.Admin.DeleteTopics(context.Background(), replayTopic) })
+		if shown := m.get(t, "/status.json") + m.get(t, "/metrics"); strings.Contains(shown, replayTopic) {
+			t.Errorf("the replay topic is shown before it exists:\n%s", shown)
+		}
+
+		w.fixed.Store(true)
+		w.ok("dlt discard --yes --key key-3", "Discarded 1")
+		w.ok("dlt replay --yes", "Queued 9", replayTopic)
+		w.ok("dlt replay --yes", "nothing was changed")
+		w.awaitLetters(map[string]int{string(letters.Replayed): 9, string(letters.Discarded): 1})
+		testenv.Eventually(t, "the replays", func() bool {
+			time.Sleep(100 * time.Millisecond)
+			rows := lines[offsets](t, w.ok("offsets show --json"))
+			return len(rows) == 4 && !slices.ContainsFunc(rows, func(row offsets) bool { return row.Lag > 0 })
+		})
+		equal(t, "handled", handled.Load(), 9)
+		testenv.Eventually(t, "the other group", func() bool { return seen.Load() >= 10 })
+		equal(t, "records that the other group saw", seen.Load(), 10)
+		w.ok("doctor --watch 1s --admin "+m.admin, "No findings")
+	})
+}
+
+func TestNoTwoGroupsShareAReplayTopic(t *testing.T) {
+	if name := deadletter.ReplayTopic("b.c", "a"); name == deadletter.ReplayTopic("c", "a.b") {
+		t.Errorf("both are %s", name)
+	}
+}
