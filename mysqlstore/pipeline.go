@@ -41,6 +41,11 @@ func (c conn) Run(ctx context.Context, statements []*store.Statement, exact bool
 	if err != nil {
 		return failed, err
 	}
+	if c.pipelined && c.strict && !exact {
+		if steps, err = c.mergeUpdates(ctx, steps); err != nil {
+			return store.Unknown, err
+		}
+	}
 	for len(steps) > 0 {
 		n := c.packetLength(steps)
 		if failed, err := c.send(ctx, steps[:n], exact); err != nil {

@@ -19,6 +19,8 @@ type shape struct {
 	joinable, returnsRows bool
 	// row is where the one row of a mergeable INSERT stands in text.
 	rowStart, rowEnd int
+	// update is set for an UPDATE that can be merged with others of its text.
+	update *keyedUpdate
 }
 
 // token is a word in upper case, a quoted string or name, or one symbol.
@@ -111,6 +113,7 @@ func newShape(sql string) *shape {
 	if s.joinable && s.verb == "INSERT" {
 		s.findRow()
 	}
+	s.update = s.keyedUpdate()
 	return s
 }
 
@@ -146,17 +149,23 @@ func (s *shape) findRow() {
 	if count(s.tokens[open:end], "?") != s.placeholders || end+1 < len(s.tokens) && count(s.tokens[end+1:end+2], "ON", "AS") == 0 {
 		return
 	}
-	for i := open + 1; i+1 < len(s.tokens); i++ {
-		name := s.tokens[i].text
-		if s.tokens[i+1].text == "(" && (isWordByte(name[0]) || name[0] == '`') && !slices.Contains(pureCalls, name) {
-			return
-		}
+	if isPure(s.tokens[open+1:]) {
+		s.rowStart, s.rowEnd = s.tokens[open].start, s.tokens[end].end
 	}
-	s.rowStart, s.rowEnd = s.tokens[open].start, s.tokens[end].end
 }
 
-// pureCalls are the words that may stand before a parenthesis in a mergeable INSERT.
-var pureCalls = strings.Fields(`VALUES IF IFNULL NULLIF COALESCE GREATEST LEAST ABS CONCAT LOWER UPPER CAST
+func isPure(tokens []token) bool {
+	for i := 0; i+1 < len(tokens); i++ {
+		name := tokens[i].text
+		if tokens[i+1].text == "(" && (isWordByte(name[0]) || name[0] == '`') && !slices.Contains(pureCalls, name) {
+			return false
+		}
+	}
+	return true
+}
+
+// pureCalls are the words that may stand before a parenthesis in a mergeable statement.
+var pureCalls = strings.Fields(`VALUES IF IFNULL NULLIF COALESCE GREATEST LEAST ABS CONCAT LOWER UPPER CAST DECIMAL
 	NOW CURRENT_TIMESTAMP UTC_TIMESTAMP FROM_UNIXTIME UUID_TO_BIN UNHEX AND OR NOT IN WHEN THEN ELSE`)
 
 // matching returns a query that counts and locks the rows that an UPDATE of
