@@ -104,15 +104,12 @@ func (dialect) Evict(mark int64) *store.Statement {
 	return store.Plain("KILL " + forEachMark("IS_USED_LOCK(%s)", "", []int64{mark}))[0]
 }
 
-// Claim cannot use INSERT IGNORE, which deadlocks and hides other errors. The
-// rows that carry this transaction's token are the new ones.
-func (d dialect) Claim(keys [][]byte, token int64, keep time.Duration, fresh func(store.Row) error) []*store.Statement {
-	insert := d.InsertKeys(keys, token, keep)
-	insert.SQL += d.OnConflict("id", "")
+// Claim cannot use INSERT IGNORE, which deadlocks and hides other errors. A key
+// that is there is changed, so that it counts as two rows whatever the DSN says.
+// The rows that carry this transaction's token are the new ones.
+func (d dialect) Claim(keys [][]byte, token int64, keep time.Duration) (insert, fresh *store.Statement) {
+	insert = d.InsertKeys(keys, token, keep)
+	insert.SQL += d.OnConflict("id", "token = token ^ 1")
 	listed, args := d.In("id", store.ListOf(keys))
-	return []*store.Statement{insert, {
-		SQL:  fmt.Sprintf("SELECT id FROM pawl_inbox WHERE token = %d AND %s", token, listed),
-		Args: args,
-		Each: fresh,
-	}}
+	return insert, &store.Statement{SQL: fmt.Sprintf("SELECT id FROM pawl_inbox WHERE token = %d AND %s", token, listed), Args: args}
 }

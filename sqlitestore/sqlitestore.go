@@ -71,11 +71,10 @@ func (*sqliteDriver) Opening([]int64, store.Limits) []*store.Statement {
 	return store.Plain("BEGIN IMMEDIATE")
 }
 
-func (d *sqliteDriver) Claim(keys [][]byte, token int64, keep time.Duration, fresh func(store.Row) error) []*store.Statement {
-	insert := d.InsertKeys(keys, token, keep)
+func (d *sqliteDriver) Claim(keys [][]byte, token int64, keep time.Duration) (insert, fresh *store.Statement) {
+	insert = d.InsertKeys(keys, token, keep)
 	insert.SQL += d.OnConflict("id", "") + " RETURNING id"
-	insert.Each = fresh
-	return []*store.Statement{insert}
+	return insert, nil
 }
 
 func (*sqliteDriver) Classify(err error) store.Class {

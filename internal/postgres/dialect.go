@@ -102,11 +102,10 @@ func (Dialect) Advance(a store.Advance) *store.Statement {
 }
 
 // Claim implements store.Dialect.
-func (Dialect) Claim(keys [][]byte, _ int64, keep time.Duration, fresh func(store.Row) error) []*store.Statement {
-	return []*store.Statement{{
+func (Dialect) Claim(keys [][]byte, _ int64, keep time.Duration) (insert, fresh *store.Statement) {
+	return &store.Statement{
 		SQL: fmt.Sprintf(`INSERT INTO pawl_inbox (id, expires_at) SELECT unnest($1::bytea[]), (SELECT %s + $2::bigint)
 			ON CONFLICT (id) DO NOTHING RETURNING id`, now),
 		Args: []any{keys, keep.Milliseconds()},
-		Each: fresh,
-	}}
+	}, nil
 }

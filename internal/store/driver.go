@@ -155,9 +155,10 @@ type Dialect interface {
 	Evict(mark int64) *Statement
 
 	Advance(Advance) *Statement
-	// Claim inserts sorted, distinct inbox keys, and calls fresh with a row
-	// that holds the key for each one that was not there.
-	Claim(keys [][]byte, token int64, keep time.Duration, fresh func(Row) error) []*Statement
+	// Claim inserts sorted, distinct inbox keys. If fresh is nil, insert returns
+	// those that were not there. Otherwise fresh does, and is needed only if
+	// insert's count is not the number of keys.
+	Claim(keys [][]byte, token int64, keep time.Duration) (insert, fresh *Statement)
 }
 
 // List is a slice of one SQL type.

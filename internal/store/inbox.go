@@ -60,11 +60,26 @@ func (k Keys) addFrom(row Row) error {
 // any other transaction that is claiming one of them.
 func (tx *Tx) Claim(ctx context.Context, keys Keys, keep time.Duration) (Keys, error) {
 	fresh := make(Keys, len(keys))
-	var statements []*Statement
 	for chunk := range slices.Chunk(keys.sorted(), keysPerStatement) {
-		statements = append(statements, tx.store.Claim(chunk, tx.Token, keep, fresh.addFrom)...)
+		insert, listFresh := tx.store.Claim(chunk, tx.Token, keep)
+		if insert.Counted = true; listFresh == nil {
+			insert.Each = fresh.addFrom
+		}
+		if err := runOwn(ctx, tx.Conn, insert); err != nil {
+			return nil, err
+		}
+		if insert.Count == int64(len(chunk)) && listFresh != nil {
+			for _, key := range chunk {
+				fresh[string(key)] = true
+			}
+		} else if listFresh != nil {
+			listFresh.Each = fresh.addFrom
+			if err := runOwn(ctx, tx.Conn, listFresh); err != nil {
+				return nil, err
+			}
+		}
 	}
-	return fresh, runOwn(ctx, tx.Conn, statements...)
+	return fresh, nil
 }
 
 // Unclaim returns the statements that give back keys which Claim returned.
