@@ -120,7 +120,7 @@ func add[T, V any](c *Consumer[T], topic string, hasHandler bool, options []Opti
 	}
 	c.deadLetters[topic] = deadLetters
 
-	handler.Decode = o.decode
+	handler.Decode, handler.DecodeWaits = o.decode, o.Decode != nil
 	config := engine.TopicConfig{
 		Core: o.schedule(isCall), Order: engine.Order(o.Order), StartAtEnd: o.StartAtEnd, HasInbox: o.InboxKey != nil,
 		Runner: &runner.Runner{

@@ -14,6 +14,8 @@ const (
 	maxBatchPartitions = 48
 	// BatchTime is how long a batch should hold its locks.
 	BatchTime = 500 * time.Millisecond
+	// saturatedWait is the least time between batches while all workers are busy.
+	saturatedWait = 10 * time.Millisecond
 	// After a deadlock, batches run one at a time for this long.
 	soloTime = 10 * time.Second
 
@@ -138,6 +140,7 @@ type pace struct {
 	overhead  time.Duration
 	wary      int
 	soloUntil time.Time
+	planned   time.Time
 	failures  int
 	retryAt   time.Time
 }
@@ -239,7 +242,8 @@ func (t *Topic[P]) adapt(now time.Time, b *Batch[P], result Result) {
 		// Aim for about the distance between two bad records.
 		pace.records, pace.wary = (pace.records+2*done)/3, 8
 	case took > BatchTime && done > 0:
-		pace.records = min(pace.records, int(int64(done)*int64(BatchTime)/int64(took)))
+		// One hiccup of the store must not undo all the growth.
+		pace.records = min(pace.records, max(pace.records/10, int(int64(done)*int64(BatchTime)/int64(took))))
 	case b.full:
 		pace.records *= 2
 	}

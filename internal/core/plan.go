@@ -10,12 +10,19 @@ func (t *Topic[P]) startBatches(now time.Time, actions *Actions[P]) {
 	if t.pace.failures > 0 || now.Before(t.pace.soloUntil) {
 		limit = 1
 	}
+	// While every worker is busy and more records are ready, nothing waits for a
+	// commit, so fewer and larger ones leave the processor to the calls.
+	saturated := t.config.Workers > 0 && t.calls >= t.config.Workers && t.ready > 0 && t.finished < t.config.BatchRecords/2
+	if due := t.pace.planned.Add(saturatedWait); saturated && now.Before(due) {
+		actions.wakeAt(due)
+		return
+	}
 	for len(t.batches) < limit {
 		b := t.plan(now)
 		if b == nil {
 			return
 		}
-		t.batches = append(t.batches, b)
+		t.batches, t.pace.planned = append(t.batches, b), now
 		actions.Batches = append(actions.Batches, b)
 	}
 }

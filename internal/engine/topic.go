@@ -136,7 +136,10 @@ func (t *topic) start(ctx context.Context, owned *sync.WaitGroup) {
 }
 
 // update applies an event and carries out what follows from it.
-func (t *topic) update(event func(now time.Time)) {
+func (t *topic) update(event func(now time.Time)) { t.advance(event, nil) }
+
+// advance is update for a goroutine that can make a call itself, which it gets in own.
+func (t *topic) advance(event func(now time.Time), own *call) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := time.Now()
@@ -150,8 +153,12 @@ func (t *topic) update(event func(now time.Time)) {
 	for _, drop := range actions.Dropped {
 		t.dropped(drop)
 	}
-	for _, r := range actions.Calls {
-		go t.call(t.tenures[r.Partition().ID], r, r.Attempts()+1)
+	for i, r := range actions.Calls {
+		if c := (call{t.tenures[r.Partition().ID], r, r.Attempts() + 1}); i == 0 && own != nil {
+			*own = c
+		} else {
+			go t.work(c)
+		}
 	}
 	for _, batch := range actions.Batches {
 		t.startBatch(batch)

@@ -21,9 +21,31 @@ func where(r *runner.Record) []any {
 	return []any{"partition", r.Payload.Partition, "offset", r.Payload.Offset}
 }
 
-// call makes one attempt. Nothing waits for its goroutine, since the handler
-// may never return; the tenure's end is what cancels it.
-func (t *topic) call(tenure *tenure, r *runner.Record, attempt int) {
+// call is an attempt that the core has asked for. Its zero value is none.
+type call struct {
+	tenure  *tenure
+	record  *runner.Record
+	attempt int
+}
+
+// work makes a call, and then the one that takes its place, on a stack that has
+// already grown. Nothing waits for its goroutine, since a handler may never
+// return; the tenure's end is what cancels it.
+func (t *topic) work(next call) {
+	defer func() {
+		// A handler has ended the goroutine.
+		if next.record != nil {
+			go t.work(next)
+		}
+	}()
+	for next.record != nil {
+		t.call(next, &next)
+	}
+}
+
+func (t *topic) call(c call, next *call) {
+	tenure, r := c.tenure, c.record
+	*next = call{}
 	stuck := func(stuck bool) {
 		if stuck {
 			t.reportStuck(r)
@@ -31,7 +53,7 @@ func (t *topic) call(tenure *tenure, r *runner.Record, attempt int) {
 			t.reportUnstuck()
 		}
 	}
-	t.Runner.RunCall(tenure.ctx, &r.Payload, attempt, stuck, func(failure *core.Failure) {
+	t.Runner.RunCall(tenure.ctx, &r.Payload, c.attempt, stuck, func(failure *core.Failure) {
 		if failure != nil && errors.Is(failure.Err, runner.ErrNoStore) {
 			// Every retry would repeat the outside call, and none could commit.
 			t.engine.fail(fmt.Errorf("topic %q: %w", t.name, runner.ErrNoStore))
@@ -39,7 +61,7 @@ func (t *topic) call(tenure *tenure, r *runner.Record, attempt int) {
 		if failure != nil && tenure.ctx.Err() == nil {
 			t.reportFailure(r, failure)
 		}
-		t.update(func(now time.Time) { t.core.Returned(now, r, failure) })
+		t.advance(func(now time.Time) { t.core.Returned(now, r, failure) }, next)
 	})
 }
 

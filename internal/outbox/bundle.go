@@ -11,9 +11,10 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/google/uuid"
-	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/s2"
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -111,6 +112,10 @@ func (b *Buffer) Publish(r Record, maxBytes int) error {
 
 // Add copies r in. Null and empty stay distinct.
 func (b *Buffer) Add(r Record) {
+	// append alone grows a large slice by a quarter, and so copies it many times.
+	if size := r.Size() + len(r.Topic); cap(b.data)-len(b.data) < size {
+		b.data = slices.Grow(b.data, len(b.data)+size)
+	}
 	data := append(b.data, r.ID[:]...)
 	data = kbin.AppendVarintString(data, r.Topic)
 	data = kbin.AppendVarintString(data, r.DeadLetterOf)
@@ -148,7 +153,8 @@ func (b *Buffer) Bundles() []store.Bundle {
 	start, first := 0, 0
 	for i, end := range b.ends {
 		if end-start >= bundleBytes || i == len(b.ends)-1 {
-			body := append([]byte{format}, snappy.Encode(nil, b.data[start:end])...)
+			body := make([]byte, 1+s2.MaxEncodedLen(end-start))
+			body[0], body = format, body[:1+len(s2.EncodeSnappy(body[1:], b.data[start:end]))]
 			bundles = append(bundles, store.Bundle{Records: i + 1 - first, Size: end - start, Body: body})
 			start, first = end, i+1
 		}
@@ -169,10 +175,10 @@ func Unpack(records []Record, body []byte) ([]Record, error) {
 	if len(body) == 0 || body[0] != format {
 		return nil, errCorrupt
 	}
-	if size, err := snappy.DecodedLen(body[1:]); err != nil || size > maxUnpacked {
+	if size, err := s2.DecodedLen(body[1:]); err != nil || size > maxUnpacked {
 		return nil, errCorrupt
 	}
-	data, err := snappy.Decode(nil, body[1:])
+	data, err := s2.Decode(nil, body[1:])
 	if err != nil {
 		return nil, errCorrupt
 	}

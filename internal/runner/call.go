@@ -24,7 +24,13 @@ func (r *Runner) RunCall(ctx context.Context, job *Job, attempt int, stuck func(
 // attemptCall gives each step a clock of its own, so that a slow schema registry
 // or database does not run the handler out of time.
 func (r *Runner) attemptCall(ctx context.Context, m *Message, stuck func(bool)) *core.Failure {
-	if failure := r.limited(ctx, m, stuck, r.decode); failure != nil {
+	var failure *core.Failure
+	if r.DecodeWaits {
+		failure = r.limited(ctx, m, stuck, r.decode)
+	} else {
+		failure = r.decode(ctx, m)
+	}
+	if failure != nil {
 		return failure
 	}
 	m.Job.inboxKey, m.Job.saved = m.claim, nil

@@ -61,10 +61,12 @@ type Message struct {
 // and Call is set.
 type Handler struct {
 	// Decode fills in Value, InboxKey and OrderKey.
-	Decode     func(context.Context, *Message) error
-	Apply      func(context.Context, *Writes, *Message) error
-	ApplyBatch func(context.Context, *Writes, []*Message) error
-	Call       func(context.Context, *Writes, *Message) error
+	Decode func(context.Context, *Message) error
+	// DecodeWaits says that Decode has a decoder of the user's, which may block.
+	DecodeWaits bool
+	Apply       func(context.Context, *Writes, *Message) error
+	ApplyBatch  func(context.Context, *Writes, []*Message) error
+	Call        func(context.Context, *Writes, *Message) error
 }
 
 // Runner runs the handler of one topic. It is safe for concurrent use.
