@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 
@@ -100,7 +101,8 @@ func (f *faults) Acquire(ctx context.Context) (store.Conn, error) {
 func (f *faults) veto(sql string) (err error) {
 	f.change(func() {
 		switch {
-		case sql == "ROLLBACK":
+		// The next consumer need not wait for the relay's lease to expire.
+		case sql == "ROLLBACK", strings.Contains(sql, "pawl_leases"):
 		case f.dead || sql == "COMMIT" && f.doomed:
 			f.doomed, f.dead, err = false, true, errCrash
 			f.die()

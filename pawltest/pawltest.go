@@ -27,6 +27,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/deadletter"
 	"github.com/pawl/pawl/internal/embedded"
+	"github.com/pawl/pawl/internal/store"
 	"github.com/pawl/pawl/sqlitestore"
 )
 
@@ -70,13 +71,13 @@ func New(t testing.TB) *Kit[*sql.Tx] {
 // With returns a kit on the given store, for SQL that needs PostgreSQL or MySQL.
 // No other kit or consumer may use the database at the same time, since they
 // would share its outbox.
-func With[T any](t testing.TB, store *pawl.Store[T]) *Kit[T] {
+func With[T any](t testing.TB, s *pawl.Store[T]) *Kit[T] {
 	t.Helper()
-	k := &Kit[T]{Patience: 30 * time.Second, t: t, store: store, group: "pawltest-" + uuid.NewString(), stop: func() {}}
-	k.must(store.Migrate(t.Context()))
+	k := &Kit[T]{Patience: 30 * time.Second, t: t, store: s, group: "pawltest-" + uuid.NewString(), stop: func() {}}
+	k.must(s.Migrate(t.Context()))
 	broker, err := embedded.Start(t.Context())
 	k.must(err)
-	k.broker, k.faults = broker, install(t, store)
+	k.broker, k.faults = broker, install(t, s)
 	t.Cleanup(func() {
 		k.stop()
 		broker.Close()
@@ -122,6 +123,15 @@ func (k *Kit[T]) Start(register func(*pawl.Consumer[T])) {
 		cancel()
 		running.Wait()
 	}
+	// A mistake in the handlers' options is to fail the test here.
+	k.await("the consumer has not started", func(ctx context.Context) error {
+		for !k.Consumer().Status().Ready() {
+			if !store.Sleep(ctx, time.Millisecond) {
+				return ctx.Err()
+			}
+		}
+		return nil
+	})
 }
 
 // Stop shuts the consumer down, which also lets its after-commit hooks finish.
@@ -194,13 +204,19 @@ func (k *Kit[T]) Wait() {
 	if k.register == nil {
 		k.t.Fatal("pawltest: call Start before Wait")
 	}
+	k.await("the records are not done", func(ctx context.Context) error { return k.broker.Settle(ctx, k.faults.unharmed, k.group, k.topics) })
+}
+
+// await fails the test if the consumer stops, or if wait outlasts the patience.
+func (k *Kit[T]) await(complaint string, wait func(context.Context) error) {
+	k.t.Helper()
 	ctx, cancel := context.WithTimeout(k.failed, k.Patience)
 	defer cancel()
-	err := k.broker.Settle(ctx, k.faults.unharmed, k.group, k.topics)
+	err := wait(ctx)
 	if k.failed.Err() != nil {
 		err = fmt.Errorf("the consumer has stopped: %w", context.Cause(k.failed))
 	} else if ctx.Err() != nil && err != nil {
-		err = fmt.Errorf("the records are not done after %s: %v", k.Patience, k.Consumer().Status().Problems)
+		err = fmt.Errorf("%s after %s: %v", complaint, k.Patience, k.Consumer().Status().Problems)
 	}
 	k.must(err)
 }

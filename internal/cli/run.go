@@ -16,7 +16,6 @@ import (
 	"github.com/pawl/pawl/internal/connect"
 	"github.com/pawl/pawl/internal/pipeline"
 	"github.com/pawl/pawl/pawladmin"
-	"github.com/pawl/pawl/pawlotel"
 )
 
 // environment lets a flag that was typed replace the file's setting. A variable
@@ -77,7 +76,7 @@ func (a *app) run() *cobra.Command {
 	return &cobra.Command{
 		Use: "run FILE", Short: "Run a pipeline until it is signalled", Args: cobra.ExactArgs(1),
 		Long: `Run a pipeline until it is signalled. --brokers, --group and --db replace the file's
-settings; TLS and SASL come from the file. With --json the log is JSON.`,
+settings; the TLS and SASL flags apply if the file sets neither. With --json the log is JSON.`,
 		Example: "  pawl run orders.yaml",
 		RunE: func(command *cobra.Command, args []string) error {
 			file, err := a.readPipeline(args[0], a.environment(command))
@@ -118,7 +117,7 @@ func (a *app) openPipeline(ctx context.Context, file *pipeline.File, log *slog.L
 			return nil, nil, err
 		}
 	}
-	consumer, err = file.NewConsumer(db, pawlotel.New(pawlotel.Config{}), log)
+	consumer, err = file.NewConsumer(db, log)
 	return db, consumer, err
 }
 

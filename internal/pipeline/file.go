@@ -3,9 +3,7 @@
 package pipeline
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
 	"io"
 	"net"
 	"strconv"
@@ -21,6 +19,11 @@ import (
 
 // MaxFileBytes is the largest file that is read.
 const MaxFileBytes = 1 << 20
+
+const (
+	maxTopics     = 1000
+	needsDatabase = "this needs a database, and the file names none"
+)
 
 // DefaultAdmin is where the admin handler listens unless the file says.
 const DefaultAdmin = "127.0.0.1:9464"
@@ -40,19 +43,21 @@ type File struct {
 	Admin  string
 	Setup  []Statement
 	Topics []*Topic
+
+	groupLine int
 }
 
 // Topic is what to do with one topic's records.
 type Topic struct {
 	Name string
 	SQL  []Statement
-	// OnTombstone replaces everything else for a tombstone, unless it is nil.
-	OnTombstone     []Statement
-	HTTP            *Endpoint
-	Publish         string
-	Inbox, OrderKey *Field
-	options         pawl.Options[work]
-	line            int
+	// OnTombstone replaces SQL and HTTP for a tombstone, unless it is nil.
+	OnTombstone       []Statement
+	HTTP              *Endpoint
+	Publish           string
+	Inbox, OrderKey   *Field
+	options           pawl.Options[work]
+	line, publishLine int
 }
 
 // Environment is what a file can refer to beside itself.
@@ -66,28 +71,13 @@ type Environment struct {
 
 // Parse reads a pipeline. Its error is a Mistakes with all that it found.
 func Parse(source io.Reader, env Environment) (*File, error) {
-	text, err := io.ReadAll(io.LimitReader(source, MaxFileBytes+1))
+	root, err := readDocument(source)
 	if err != nil {
 		return nil, err
 	}
-	if len(text) > MaxFileBytes {
-		return nil, Mistakes{{1, "the file is larger than 1 MiB"}}
-	}
-	var document, second yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-		return nil, Mistakes{{1, "the file is empty"}}
-	} else if err != nil {
-		return nil, syntaxMistake(err, text)
-	}
-	if err := decoder.Decode(&second); err != nil && !errors.Is(err, io.EOF) {
-		return nil, syntaxMistake(err, text)
-	} else if err == nil && second.Content[0].Tag != "!!null" {
-		return nil, Mistakes{{second.Line, "a second document begins here; a file holds one pipeline"}}
-	}
 	r := &reader{env: env}
-	f := r.file(document.Content[0])
-	if len(r.mistakes) == 0 {
+	f := r.file(root)
+	if r.result() == nil {
 		r.checkWithLibrary(f)
 	}
 	return f, r.result()
@@ -109,7 +99,7 @@ func (r *reader) file(root *yaml.Node) *File {
 				r.fail(n, "%v", err)
 			}
 		}),
-		"group":             unless(r.env.Group != "", r.into(&f.Group)),
+		"group":             unless(r.env.Group != "", func(n *yaml.Node) { f.Group, f.groupLine = r.text(n), n.Line }),
 		"database":          unless(r.env.Database != "", func(n *yaml.Node) { f.Database = r.databaseURL(n) }),
 		"kafka":             unless(r.env.Embedded, func(n *yaml.Node) { r.kafka(n, f) }),
 		"admin":             func(n *yaml.Node) { f.Admin = r.adminAddress(n) },
@@ -125,20 +115,38 @@ func (r *reader) file(root *yaml.Node) *File {
 	r.require(root, seen["brokers"] || len(f.Brokers) > 0 || r.env.Embedded, "brokers is missing")
 	r.require(root, seen["group"] || f.Group != "", "group is missing")
 	r.hasDatabase, r.dialect = seen["database"] || f.Database != "", connect.KindOf(f.Database)
-	if setup != nil {
-		f.Setup = r.statements(setup, false)
+	if setup != nil && r.require(setup, r.hasDatabase, needsDatabase) {
+		f.Setup = r.statements(setup, atStart)
 	}
 	if r.require(root, topics != nil, "topics is missing") {
 		r.entries(topics, func(name, n *yaml.Node) { f.Topics = append(f.Topics, r.topic(name, n)) })
 		r.require(topics, len(f.Topics) > 0 || r.failedAt(topics), "topics is empty")
+		if r.require(topics, len(f.Topics) <= maxTopics, "a file takes at most 1,000 topics") {
+			r.refuseLoops(f.Topics)
+		}
 	}
 	return f
+}
+
+func (r *reader) refuseLoops(topics []*Topic) {
+	publishes := map[string]string{}
+	for _, t := range topics {
+		next := t.Publish
+		for next != "" && next != t.Name {
+			next = publishes[next]
+		}
+		if next == "" {
+			publishes[t.Name] = t.Publish
+		} else {
+			r.fail(&yaml.Node{Line: t.publishLine}, "what this publishes would come back to the topic without end")
+		}
+	}
 }
 
 func addresses(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
 
 func (r *reader) databaseURL(n *yaml.Node) string {
-	url := r.text(n)
+	url := strings.TrimSpace(r.text(n))
 	if db, err := connect.OpenDatabase(url); err == nil {
 		_ = db.Close()
 	} else if !r.failedAt(n) {
@@ -193,25 +201,24 @@ func (r *reader) topic(name, n *yaml.Node) *Topic {
 	o := &t.options
 	stored := func(read func(*yaml.Node)) func(*yaml.Node) {
 		return func(n *yaml.Node) {
-			if r.require(n, r.hasDatabase, "this needs a database, and the file names none") {
+			if r.require(n, r.hasDatabase, needsDatabase) {
 				read(n)
 			}
 		}
 	}
 	seen := r.mapping(n, keys{
 		"sql": stored(func(n *yaml.Node) {
-			t.SQL = r.statements(n, true)
-			r.require(n, len(t.SQL) > 0 || r.failedAt(n), "sql is empty")
+			t.SQL = r.statements(n, perRecord)
+			r.require(n, len(t.SQL) > 0, "sql is empty")
 		}),
 		"on_tombstone": func(n *yaml.Node) {
-			if t.OnTombstone = []Statement{}; n.Value != "skip" {
-				stored(func(n *yaml.Node) { t.OnTombstone = append(t.OnTombstone, r.statements(n, true)...) })(n)
+			if t.OnTombstone = []Statement{}; !strings.EqualFold(n.Value, "skip") {
+				stored(func(n *yaml.Node) { t.OnTombstone = append(t.OnTombstone, r.statements(n, perTombstone)...) })(n)
 			}
 		},
 		"http": func(n *yaml.Node) { t.HTTP = r.endpoint(n) },
 		"publish": stored(func(n *yaml.Node) {
-			t.Publish = r.topicName(n)
-			r.require(n, t.Publish != t.Name, "publishing to the topic itself would loop without end")
+			t.Publish, t.publishLine = r.topicName(n), n.Line
 		}),
 		"inbox":       stored(func(n *yaml.Node) { t.Inbox = r.field(n) }),
 		"inbox_scope": r.into(&o.InboxScope),

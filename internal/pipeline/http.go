@@ -9,13 +9,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"go.opentelemetry.io/otel/propagation"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/pawl/pawl"
@@ -26,6 +27,8 @@ const (
 	maxAnswerBytes = 64 << 10
 	// maxRetryAfter keeps one wrong header from parking a key for days.
 	maxRetryAfter = time.Hour
+	// A longer key is left out, since a server would refuse the whole request.
+	maxKeyBytes = 1024
 )
 
 // Endpoint is where a topic's records are sent.
@@ -42,7 +45,7 @@ var headerName = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
 func (r *reader) endpoint(n *yaml.Node) *Endpoint {
 	e := &Endpoint{method: http.MethodPost, headers: http.Header{"Content-Type": {"application/json"}, "User-Agent": {"pawl"}}, connectTimeout: 3 * time.Second}
 	readURL := func(n *yaml.Node) {
-		e.url = r.text(n)
+		e.url = strings.TrimSpace(r.text(n))
 		u, err := url.Parse(e.url)
 		if (err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "") && !r.failedAt(n) {
 			r.fail(n, "the URL must start with http:// or https:// and a host")
@@ -60,7 +63,9 @@ func (r *reader) endpoint(n *yaml.Node) *Endpoint {
 			r.entries(n, func(name, value *yaml.Node) {
 				// A secret that is read from a file often ends in a newline.
 				text := strings.TrimSpace(r.text(value))
-				r.expect(name, headerName.MatchString(name.Value), "a header's name")
+				if !headerName.MatchString(name.Value) {
+					r.fail(name, "%.60q is not a header's name", keyName(name))
+				}
 				r.require(name, !strings.EqualFold(name.Value, "Idempotency-Key"), "pawl sets Idempotency-Key itself")
 				r.require(value, !strings.ContainsFunc(text, func(c rune) bool { return c < ' ' || c == 0x7f }), "a header cannot hold a line break or a control character")
 				e.headers.Set(name.Value, text)
@@ -81,6 +86,8 @@ func (e *Endpoint) connect(workers int) {
 }
 
 func (e *Endpoint) send(ctx context.Context, m message) error {
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	request, err := http.NewRequestWithContext(ctx, e.method, e.url, bytes.NewReader(m.Raw))
 	if err != nil {
 		return pawl.Unavailable(errors.New("the endpoint's URL is malformed"))
@@ -92,22 +99,24 @@ func (e *Endpoint) send(ctx context.Context, m message) error {
 	h.Set("Pawl-Partition", strconv.Itoa(int(m.Partition)))
 	h.Set("Pawl-Offset", strconv.FormatInt(m.Offset, 10))
 	h.Set("Pawl-Attempt", strconv.Itoa(m.Attempt))
-	if m.Key != nil {
+	if m.Key != nil && len(m.Key) <= maxKeyBytes {
 		h.Set("Pawl-Key", strings.ReplaceAll(url.QueryEscape(string(m.Key)), "+", "%20"))
 	}
 	if m.Tombstone() {
 		h.Set("Pawl-Tombstone", "true")
 	}
-	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(h))
+	for _, header := range traceContext(m.Record) {
+		h.Set(header.Key, string(header.Value))
+	}
 
 	response, err := e.client.Do(request)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		// The outer error quotes the URL, which may hold a secret.
 		err = fmt.Errorf("calling the endpoint: %w", failed.Err)
 	}
-	if err != nil && ctx.Err() == nil {
+	if err != nil && (ctx.Err() == nil || !connected.Load()) {
 		// No answer says nothing about the record: a wrong host, a bad
-		// certificate, a connection reset.
+		// certificate, a connection reset, a time limit that ends before connecting does.
 		return pawl.Unavailable(err)
 	}
 	if err != nil {
@@ -119,6 +128,9 @@ func (e *Endpoint) send(ctx context.Context, m message) error {
 	return outcome(response, body)
 }
 
+// wantsTLS matches what Go, nginx, Apache and Tomcat answer to http:// on a port for https://.
+var wantsTLS = regexp.MustCompile(`HTTP request to an HTTPS server|HTTP request was sent to HTTPS port|plain HTTP to an SSL-enabled|host and port requires TLS`)
+
 // outcome leaves the body out of its error, since it may quote the record.
 func outcome(response *http.Response, body []byte) error {
 	code := response.StatusCode
@@ -126,15 +138,18 @@ func outcome(response *http.Response, body []byte) error {
 		return nil
 	}
 	err := fmt.Errorf("the endpoint answered %d %s", code, http.StatusText(code))
-	if wait, given := retryAfter(response.Header.Get("Retry-After")); given && (code == 408 || code == 429 || code >= 500) {
+	if wait, given := retryAfter(response.Header.Get("Retry-After")); given && (code == 408 || code == 409 || code == 429 || code >= 500) {
 		return pawl.RetryAfter(wait, err)
 	}
 	switch {
-	case code == 400 && response.TLS == nil && bytes.Contains(body, []byte("HTTPS")):
+	case code == 400 && response.TLS == nil && wantsTLS.Match(body):
 		return pawl.Unavailable(fmt.Errorf("%w, and seems to want https://", err))
-	case code == 400, code == 409, code == 412, code == 413, code == 422:
+	case code == 400 && response.Header.Get("WWW-Authenticate") != "":
+		return pawl.Unavailable(fmt.Errorf("%w, about the credentials", err))
+	case code == 400, code == 412, code == 413, code == 422:
 		return pawl.Permanent(err)
-	case code == 408, code == 500:
+	case code == 408, code == 409, code == 500:
+		// 409 is also the answer while an earlier call with this idempotency key still runs.
 		return err
 	}
 	// The rest is about the URL, the credentials or the service: 3xx, 401, 403,
@@ -144,7 +159,7 @@ func outcome(response *http.Response, body []byte) error {
 
 func retryAfter(header string) (time.Duration, bool) {
 	var wait time.Duration
-	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil {
+	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
 		wait = time.Duration(seconds) * time.Second
 	} else if at, err := http.ParseTime(header); err == nil {
 		wait = time.Until(at)

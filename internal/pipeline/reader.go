@@ -36,25 +36,6 @@ func (m Mistakes) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-var yamlError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
-
-func syntaxMistake(err error, text []byte) Mistakes {
-	m := Mistake{Line: 1, Cause: err.Error()}
-	if parts := yamlError.FindStringSubmatch(m.Cause); parts != nil {
-		line, _ := strconv.Atoi(parts[1])
-		m.Line, m.Cause = max(1, line), parts[2]
-	}
-	lines := strings.SplitN(string(text), "\n", m.Line+2)
-	near := strings.Join(lines[min(m.Line-1, len(lines)):min(m.Line+1, len(lines))], "\n")
-	switch {
-	case strings.Contains("\n"+near, "\n\t") || strings.Contains(m.Cause, "tab"):
-		m.Cause += " (indent with spaces, not tabs)"
-	case strings.Contains(m.Cause, "mapping values"):
-		m.Cause += ` (check the indent; a text that holds ": " must be quoted, or follow a |)`
-	}
-	return Mistakes{m}
-}
-
 // reader walks the YAML tree by hand, so that it finds every mistake, each with
 // its line, where a decoder would stop at the first.
 type reader struct {
@@ -86,6 +67,9 @@ func (r *reader) failedAt(n *yaml.Node) bool {
 }
 
 func (r *reader) result() error {
+	if r.nodes > maxNodes {
+		return Mistakes{{1, "the file holds too much, counting what its aliases expand to"}}
+	}
 	if len(r.mistakes) == 0 {
 		return nil
 	}
@@ -99,7 +83,6 @@ func (r *reader) resolve(n *yaml.Node) *yaml.Node {
 		n = n.Alias
 	}
 	if r.nodes += 1 + len(n.Value)/64; r.nodes > maxNodes {
-		r.fail(&yaml.Node{Line: 1}, "the file's aliases expand to too much")
 		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: 1}
 	}
 	return n
@@ -126,11 +109,19 @@ func (r *reader) entries(n *yaml.Node, visit func(key, value *yaml.Node)) bool {
 				seen[key.Value] = true
 				visit(key, value)
 			case pending[0] == n:
-				r.fail(key, "%q is given twice", key.Value)
+				r.fail(key, "%.60q is given twice", keyName(key))
 			}
 		}
 	}
 	return true
+}
+
+// keyName leaves out a value that has run into its key, as in {password:secret}.
+func keyName(key *yaml.Node) string {
+	if at := strings.IndexAny(key.Value, ":= "); at >= 0 {
+		return key.Value[:at+1] + "..."
+	}
+	return key.Value
 }
 
 // keys says how to read each key that a mapping may have.
@@ -144,7 +135,7 @@ func (r *reader) mapping(n *yaml.Node, known keys) map[string]bool {
 			seen[key.Value] = true
 			read(value)
 		} else {
-			r.fail(key, "unknown key %.60q; here it can be %s", key.Value, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+			r.fail(key, "unknown key %.60q; here it can be %s", keyName(key), strings.Join(slices.Sorted(maps.Keys(known)), ", "))
 		}
 	})
 	if !isMapping {
@@ -179,7 +170,7 @@ func (r *reader) literal(n *yaml.Node) string {
 	return ""
 }
 
-var variable = regexp.MustCompile(`\$\$\{|\$\{(\w+)(:-[^}]*)?\}|\$\{`)
+var variable = regexp.MustCompile(`\$\$\{|\$\{(\w+)(:-[^{}]*)?\}|\$\{`)
 
 // text returns a value with ${NAME} and ${NAME:-default} filled in. That happens
 // after parsing, so nothing in a secret can be taken for YAML.

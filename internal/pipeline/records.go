@@ -9,10 +9,9 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // A trial keeps its records in memory.
@@ -28,7 +27,7 @@ func (f *File) Embed(brokers []string) {
 
 // ReadRecords reads the records of a trial from JSON Lines.
 func (f *File) ReadRecords(source io.Reader) ([]*kgo.Record, error) {
-	lines := bufio.NewScanner(transform.NewReader(source, unicode.BOMOverride(transform.Nop)))
+	lines := bufio.NewScanner(asUTF8(source))
 	lines.Buffer(nil, maxLineBytes)
 	var records []*kgo.Record
 	number, size := 1, 0
@@ -46,7 +45,9 @@ func (f *File) ReadRecords(source io.Reader) ([]*kgo.Record, error) {
 		}
 		records = append(records, r)
 	}
-	if err := lines.Err(); err != nil {
+	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+		return nil, fmt.Errorf("line %d: it is longer than 1 MB", number)
+	} else if err != nil {
 		return nil, fmt.Errorf("line %d: %w", number, err)
 	}
 	if len(records) == 0 {
@@ -56,6 +57,9 @@ func (f *File) ReadRecords(source io.Reader) ([]*kgo.Record, error) {
 }
 
 func (f *File) readRecord(line []byte) (*kgo.Record, error) {
+	if !utf8.Valid(line) {
+		return nil, errors.New("this is not UTF-8; save the file as UTF-8")
+	}
 	var parsed struct {
 		Topic      string
 		Key, Value json.RawMessage

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"database/sql"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"go.opentelemetry.io/otel/propagation"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/pawl/pawl"
@@ -39,7 +41,7 @@ type work struct {
 type message = pawl.Message[work]
 
 // NewConsumer returns the file's consumer. db is nil if it names no database.
-func (f *File) NewConsumer(db *connect.Database, tracer pawl.Tracer, log *slog.Logger) (Consumer, error) {
+func (f *File) NewConsumer(db *connect.Database, log *slog.Logger) (Consumer, error) {
 	options, err := f.Security.Options()
 	if err != nil {
 		return nil, err
@@ -55,13 +57,13 @@ func (f *File) NewConsumer(db *connect.Database, tracer pawl.Tracer, log *slog.L
 	}
 	config := pawl.Config{Brokers: f.Brokers, Group: f.Group, Kafka: options, Grace: f.Grace, SkipMigrations: f.SkipMigrations, Logger: log}
 	if db == nil {
-		return build(f, pawl.NoStore(), tracer, config)
+		return build(f, pawl.NoStore(), config)
 	}
-	return build(f, db.Store, tracer, config)
+	return build(f, db.Store, config)
 }
 
-func build[T any](f *File, store *pawl.Store[T], tracer pawl.Tracer, config pawl.Config) (Consumer, error) {
-	store.Tracer, store.MaxPublishBytes = tracer, f.MaxPublishBytes
+func build[T any](f *File, store *pawl.Store[T], config pawl.Config) (Consumer, error) {
+	store.MaxPublishBytes = f.MaxPublishBytes
 	consumer, err := pawl.New(store, config)
 	if err != nil {
 		return nil, err
@@ -82,8 +84,8 @@ func (t *Topic) allOptions() pawl.Options[work] {
 	readsJSON := t.Inbox.readsJSON() || t.OrderKey.readsJSON() ||
 		slices.ContainsFunc(t.SQL, func(s Statement) bool { return slices.ContainsFunc(s.fields, (*Field).readsJSON) })
 	options.Decode = func(_ context.Context, r *pawl.Record) (work, error) {
-		if readsJSON && !json.Valid(r.Raw) {
-			return work{}, errors.New("it is not JSON")
+		if readsJSON && !hasFields(r.Raw) {
+			return work{}, errors.New("it is not a JSON object or array")
 		}
 		statements, err := bindAll(t.SQL, r)
 		inboxKey, inboxErr := t.Inbox.key(r)
@@ -97,6 +99,13 @@ func (t *Topic) allOptions() pawl.Options[work] {
 		options.OrderKey = func(m message) string { return keyOf(m, t.OrderKey, m.Value.orderKey) }
 	}
 	return options
+}
+
+// hasFields refuses JSON that was encoded twice, in which every optional field
+// would pass for missing.
+func hasFields(raw []byte) bool {
+	raw = bytes.TrimLeft(raw, " \t\r\n")
+	return json.Valid(raw) && (raw[0] == '{' || raw[0] == '[')
 }
 
 // keyOf reads what it can from a tombstone, which is not decoded.
@@ -140,7 +149,25 @@ func (t *Topic) handle(ctx context.Context, w *pawl.Writes, m message) error {
 	if skipped := special && len(statements) == 0; t.Publish == "" || skipped {
 		return nil
 	}
-	return w.Publish(t.Publish, m.Key, m.Raw)
+	return w.Publish(t.Publish, m.Key, m.Raw, traceContext(m.Record)...)
+}
+
+// traceContext returns the record's W3C trace context, if it has a valid one. A
+// pipeline exports no spans, so it passes that on and needs no tracer.
+func traceContext(r *pawl.Record) (headers []pawl.Header) {
+	parent := r.Header("traceparent")
+	if parent == nil {
+		return nil
+	}
+	var w3c propagation.TraceContext
+	given, valid := propagation.MapCarrier{"traceparent": string(parent), "tracestate": string(r.Header("tracestate"))}, propagation.MapCarrier{}
+	w3c.Inject(w3c.Extract(context.Background(), given), valid)
+	for _, name := range w3c.Fields() {
+		if value := valid[name]; value != "" {
+			headers = append(headers, pawl.Header{Key: name, Value: []byte(value)})
+		}
+	}
+	return headers
 }
 
 // SetUp runs the file's setup statements.
@@ -174,7 +201,7 @@ func (r *reader) checkWithLibrary(f *File) {
 	}
 	var consumer Consumer
 	if err == nil {
-		consumer, err = trial.NewConsumer(db, nil, slog.New(slog.DiscardHandler))
+		consumer, err = trial.NewConsumer(db, slog.New(slog.DiscardHandler))
 	}
 	if err == nil {
 		ended, cancel := context.WithCancel(context.Background())
@@ -187,6 +214,8 @@ func (r *reader) checkWithLibrary(f *File) {
 	at := &yaml.Node{Line: 1}
 	if i := slices.IndexFunc(f.Topics, func(t *Topic) bool { return strings.Contains(err.Error(), fmt.Sprintf("topic %q", t.Name)) }); i >= 0 {
 		at.Line = f.Topics[i].line
+	} else if strings.Contains(err.Error(), "Group") {
+		at.Line = max(1, f.groupLine)
 	}
 	r.fail(at, "%s", strings.TrimPrefix(err.Error(), "pawl: "))
 }

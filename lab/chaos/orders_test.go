@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/pawl/pawl/internal/rig"
 	"github.com/pawl/pawl/internal/testenv"
 	"github.com/pawl/pawl/lab/chaos/crash"
 	"github.com/pawl/pawl/lab/chaos/load"
@@ -37,6 +38,16 @@ func TestOrdersExample(t *testing.T) {
 		if output, err := exec.Command(binary).CombinedOutput(); err != nil || !strings.Contains(string(output), "total_cents") {
 			t.Errorf("%v:\n%s", err, output)
 		}
+	})
+}
+
+func TestOrdersPipelineIsExactAfterKillsAndFreezes(t *testing.T) {
+	t.Parallel()
+	testenv.RealKafka(t)
+	binary, err := process.Build(t.Context(), t.TempDir(), "cmd/pawl")
+	must(t, err)
+	rig.Scale(crash.KillAndFreezeBriefly, crash.KillAndFreeze)(t, func(brokers, databaseURL, group string) *exec.Cmd {
+		return exec.Command(binary, "run", process.InClone("examples/pipelines/orders.yaml"), "--brokers", brokers, "--db", databaseURL, "--group", group)
 	})
 }
 

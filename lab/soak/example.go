@@ -60,25 +60,40 @@ func (s *soak) watch(ctx context.Context, topic string, enough func(sample) (boo
 	return last, context.Cause(ctx)
 }
 
-// runExample returns the rate of examples/orders, its start-up included.
-func (s *soak) runExample(ctx context.Context) (float64, error) {
+// A program keeps the contract of examples/orders.
+type program struct {
+	source string
+	args   func(brokers, db, group string) []string
+}
+
+var (
+	ordersExample = program{"examples/orders", func(brokers, db, group string) []string {
+		return []string{"-brokers", brokers, "-db", db, "-group", group}
+	}}
+	ordersPipeline = program{"cmd/pawl", func(brokers, db, group string) []string {
+		return []string{"run", process.InClone("examples/pipelines/orders.yaml"), "--brokers", brokers, "--db", db, "--group", group}
+	}}
+)
+
+// runProgram returns the program's rate, its start-up included.
+func (s *soak) runProgram(ctx context.Context, p program) (float64, error) {
+	const group = "example"
 	dir, err := os.MkdirTemp("", "pawl-soak-")
 	if err != nil {
 		return 0, err
 	}
 	defer os.RemoveAll(dir)
-	binary, err := process.Build(ctx, dir, "examples/orders")
+	binary, err := process.Build(ctx, dir, p.source)
 	if err != nil {
 		return 0, err
 	}
-	db, address, err := s.database(ctx, "example")
+	db, address, err := s.database(ctx, group)
 	if err != nil {
 		return 0, err
 	}
 	defer db.Close()
-	const group = "example"
 	first := sample{at: time.Now()}
-	example, err := process.Start(exec.Command(binary, "-brokers", s.set.Brokers()[0], "-db", address, "-group", group), s.log)
+	example, err := process.Start(exec.Command(binary, p.args(s.set.Brokers()[0], address, group)...), s.log)
 	if err != nil {
 		return 0, err
 	}

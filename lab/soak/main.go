@@ -5,6 +5,9 @@
 //	go run ./soak -db postgres -records 1000000
 //	go run ./soak -db mysql -records 8000000 -for 5m
 //
+// With -pipeline, it measures `pawl run` with examples/pipelines/orders.yaml in
+// place of the loop.
+//
 // It starts servers of its own, and needs about 1 GB of disk for a million records.
 package main
 
@@ -40,6 +43,7 @@ func main() {
 type soak struct {
 	dialect              orders.Dialect
 	records              int
+	pipeline             bool
 	limit, every, looped time.Duration
 
 	out, log io.Writer
@@ -55,6 +59,7 @@ func (s *soak) parse(args []string) error {
 	flags.DurationVar(&s.limit, "for", 0, "stop after this time, if the backlog lasts so long")
 	flags.DurationVar(&s.every, "every", 10*time.Second, "print a line this often")
 	flags.DurationVar(&s.looped, "loop", 10*time.Second, "measure the per-record loop for this long at each concurrency")
+	flags.BoolVar(&s.pipeline, "pipeline", false, "compare with pawl run instead of the loop")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -69,11 +74,19 @@ func (s *soak) parse(args []string) error {
 	return nil
 }
 
-func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err error) {
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	s := &soak{out: stdout, log: stderr}
 	if err := s.parse(args); err != nil {
 		return err
 	}
+	if s.pipeline {
+		return s.comparePipeline(ctx)
+	}
+	return s.onBacklog(ctx, func() error { return s.compareLoop(ctx) })
+}
+
+// onBacklog starts servers, produces the backlog, which is the same each time, and measures.
+func (s *soak) onBacklog(ctx context.Context, measure func() error) (err error) {
 	if s.set, err = servers.Start(ctx, "kafka", string(s.dialect)); err != nil {
 		return err
 	}
@@ -86,15 +99,36 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 		return err
 	}
 	defer s.load.Close()
-	fmt.Fprintf(stderr, "producing %d records\n", s.records)
+	fmt.Fprintf(s.log, "producing %d records\n", s.records)
 	for s.load.Events < s.records && ctx.Err() == nil {
 		s.load.Produce(ctx, min(10_000, s.records-s.load.Events))
 	}
 	if err := s.load.Flush(ctx); err != nil {
 		return err
 	}
+	return measure()
+}
 
-	rate, err := s.runExample(ctx)
+func (s *soak) comparePipeline(ctx context.Context) error {
+	var rates []float64
+	for _, p := range []program{ordersExample, ordersPipeline} {
+		fmt.Fprintf(s.out, "%s\n", p.source)
+		err := s.onBacklog(ctx, func() error {
+			rate, err := s.runProgram(ctx, p)
+			rates = append(rates, rate)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	fmt.Fprintf(s.out, "\nOn %s, examples/orders applies %.0f records a second and pawl run %.0f: %.0f%% as many.\n",
+		s.dialect, rates[0], rates[1], 100*rates[1]/rates[0])
+	return nil
+}
+
+func (s *soak) compareLoop(ctx context.Context) error {
+	rate, err := s.runProgram(ctx, ordersExample)
 	if err != nil {
 		return err
 	}
@@ -102,7 +136,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(stdout, "\nOn %s, examples/orders applies %.0f records a second and the loop at its best %.0f: %.1f times as many.\n",
+	fmt.Fprintf(s.out, "\nOn %s, examples/orders applies %.0f records a second and the loop at its best %.0f: %.1f times as many.\n",
 		s.dialect, rate, best, rate/best)
 	return nil
 }

@@ -31,7 +31,7 @@ func KillAndFreeze(t *testing.T, program Program) {
 			kafka := PrivateKafka(t)
 			t.Run("killed and then frozen for good", func(t *testing.T) {
 				r := newRun(t, kafka, database(t), program)
-				r.killRepeatedly()
+				r.killRepeatedly(kills)
 				_, successor := r.freezeAndTakeOver()
 				r.judge(successor)
 			})
@@ -59,6 +59,18 @@ type run struct {
 func newRun(t *testing.T, kafka *testenv.Broker, database *testenv.Database, program Program) *run {
 	shape := load.Shape{Topic: load.OrdersInput, Output: load.OrdersOutput, Orders: 1000, Twice: true, PoisonEvery: 2500}
 	return &run{NewGroup(t, kafka, shape), database, program}
+}
+
+// KillAndFreezeBriefly is the short form, for a program that is a thin layer on
+// one that takes the full form.
+func KillAndFreezeBriefly(t *testing.T, program Program) {
+	r := newRun(t, PrivateKafka(t), testenv.MySQL(t), program)
+	r.killRepeatedly(kills / 5)
+	frozen, successor := r.freezeAndTakeOver()
+	frozen.Wake()
+	must(t, successor.Stop())
+	r.Produce(burst)
+	r.judge(frozen)
 }
 
 // startWorking starts the only member, and waits until it has committed.
@@ -108,7 +120,7 @@ func (r *run) freezeAtWork(member *process.Process) {
 
 // killRepeatedly counts only the kills that end an open transaction. The others
 // fall between two, which is worth testing as well.
-func (r *run) killRepeatedly() {
+func (r *run) killRepeatedly(kills int) {
 	all := 0
 	for midBatch := 0; midBatch < kills; all++ {
 		if all == 20*kills {
