@@ -99,6 +99,9 @@ func TestDoctorAndLoadTestNameAStuckHandler(t *testing.T) {
 
 func TestTheToolWorksOnAGroupThatDoesNotUsePawl(t *testing.T) {
 	onBothProtocols(t, func(t *testing.T, protocol []kgo.Opt) {
+		if protocol != nil {
+			testenv.RealKafka(t) // The fake describes such a group's assignments without topic names.
+		}
 		w := newWorld(t, nil, 2)
 		load := "loadtest --json --yes --rate 50 --duration 2s --drain 1m --template x --topic " + w.Topic
 		w.pawl(load).want(t, 4, "start the group first")

@@ -18,6 +18,7 @@ import (
 	"github.com/pawl/pawl/internal/deadletter"
 	"github.com/pawl/pawl/internal/letters"
 	"github.com/pawl/pawl/internal/rig"
+	"github.com/pawl/pawl/internal/store"
 	"github.com/pawl/pawl/internal/testenv"
 )
 
@@ -136,8 +137,8 @@ func TestAReplayIsTheOriginalRecordAndItsHeadersNeverGrow(t *testing.T) {
 			}
 			if kind == "store" {
 				w = newWorld(t, testenv.SQLite(t), 1)
-				store, _ := rig.SQLStore(t, w.db, w.db.URL)
-				consumer := rig.New(t, store, w.Config())
+				tables, _ := rig.SQLStore(t, w.db, w.db.URL)
+				consumer := rig.New(t, tables, w.Config())
 				pawl.Call(consumer, w.Topic, func(ctx context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error { return handle(ctx, m) })
 				run(w, consumer)
 			} else {
@@ -265,4 +266,36 @@ func TestNoTwoGroupsShareAReplayTopic(t *testing.T) {
 	if name := deadletter.ReplayTopic("b.c", "a"); name == deadletter.ReplayTopic("c", "a.b") {
 		t.Errorf("both are %s", name)
 	}
+}
+
+func TestAWaitingReplayIsTakenOnceAndAStaleDecisionChangesNothing(t *testing.T) {
+	onEveryStore(t, 1, func(t *testing.T, w *world) {
+		m := w.start()
+		w.awaitCommitted(0)
+		w.Kafka.CreateTopic(t, w.Topic+".DLT", 1)
+		w.Kafka.Produce(t, w.letter(7, "k", "failed"), w.letter(8, "k", "failed"))
+		w.ok("dlt discard --yes --offset 0:1")
+		tables, _ := rig.SQLStore(t, w.db, w.db.URL)
+		ofGroup := store.Topic{Group: w.Name, Name: w.Topic}
+		stale := store.Decision{Topic: ofGroup, State: store.ReplayQueued, Replay: store.Replay{Ticket: 1, Body: []byte("stale")}}
+		var ticket int64
+		check(t, w.db.DB.QueryRowContext(t.Context(), "SELECT origin, ticket FROM pawl_replays").Scan(&stale.Origin, &ticket))
+
+		w.ok("pause --yes")
+		testenv.Eventually(t, "the pause", func() bool { return m.Status().Topic(w.Topic).Paused })
+		// The read that finds the second replay also finds the first again.
+		for i := range 2 {
+			w.ok(fmt.Sprint("dlt replay --yes --state open,discarded --offset 0:", i), "Queued 1")
+			testenv.Eventually(t, "the replay to be taken", func() bool { return m.Status().Topic(w.Topic).Partitions[0].Buffered > i })
+		}
+		w.ok("resume --yes")
+		w.awaitLetters(map[string]int{"replayed": 2})
+		equal(t, "rows", w.applied(), 2)
+
+		// These operators looked before there was a row, and while it was discarded.
+		for _, stale.Replaces = range []int64{0, ticket} {
+			check(t, tables.Tables().Decide(t.Context(), []store.Decision{stale}))
+			equal(t, "queued again", w.replays(queued), 0)
+		}
+	})
 }
