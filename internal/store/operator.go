@@ -84,13 +84,18 @@ func (s *Store) Decide(ctx context.Context, decisions []Decision) error {
 	slices.SortFunc(decisions, func(a, b Decision) int {
 		return cmp.Or(cmp.Compare(a.Offset, b.Offset), bytes.Compare(a.Origin, b.Origin))
 	})
-	for tries := 1; ; tries++ {
+	// Each update may wait for the disk, and a round trip's time is limited.
+	for some := range slices.Chunk(decisions, 50) {
+		err := s.decide(ctx, some)
 		// A consumer locks rows in an order of its own, so deadlocks remain.
-		err := s.decide(ctx, decisions)
-		if err == nil || s.Classify(err) != Conflict || tries == decideTries || !Sleep(ctx, lockPoll) {
+		for tries := 1; err != nil && s.Classify(err) == Conflict && tries < decideTries && Sleep(ctx, lockPoll); tries++ {
+			err = s.decide(ctx, some)
+		}
+		if err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
 const decideTries = 10
@@ -113,13 +118,7 @@ func (s *Store) decide(ctx context.Context, decisions []Decision) error {
 			"INSERT INTO pawl_replays (origin, ticket, state, seen, group_id, topic, topic_id, partition_id, record_offset, record_time, size, body, updated_at) VALUES "+
 				Repeat("("+Repeat("?", 12)+","+s.Now()+")", rows)+s.OnConflict("origin", ""), inserted...))
 	}
-	// Each statement may wait for the disk, and a round trip's time is limited.
-	for some := range slices.Chunk(statements, 25) {
-		if err := s.run(ctx, some...); err != nil {
-			return err
-		}
-	}
-	return nil
+	return s.run(ctx, statements...)
 }
 
 // HeldRow is a held record without its body.

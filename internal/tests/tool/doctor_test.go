@@ -2,6 +2,7 @@ package tool
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/loadtest"
+	"github.com/pawl/pawl/internal/rig"
 	"github.com/pawl/pawl/internal/testenv"
 )
 
@@ -51,15 +53,16 @@ func TestAHealthyGroupGetsNoFindingUnderALoadTestOrIdle(t *testing.T) {
 	onEveryStore(t, 3, func(t *testing.T, w *world) {
 		admin := " --admin " + w.start().admin
 		w.awaitCommitted(0)
-		load := make(chan result, 1)
+		// On a machine that other tests starve, a faster group's lag does grow.
+		rate, load := rig.Scale[int64](10, 500), make(chan result, 1)
 		go func() {
-			load <- w.pawl("loadtest --json --yes --rate 100 --duration 8s --drain 1m --template {{.Seq}} --topic " + w.Topic + admin)
+			load <- w.pawl("loadtest --json --yes --duration 8s --drain 1m --template {{.Seq}} --topic "+w.Topic+admin, fmt.Sprint("--rate=", rate))
 		}()
 		testenv.Eventually(t, "the load", func() bool { return w.applied() > 0 })
 		busy := w.findings("--watch 6s" + admin)
-		(<-load).wantLoaded(t, 800)
+		(<-load).wantLoaded(t, 8*rate)
 		equal(t, "findings while busy", busy, nil)
-		equal(t, "distinct rows", w.db.Int(t, "SELECT COUNT(DISTINCT v) FROM applied"), 800)
+		equal(t, "distinct rows", w.db.Int(t, "SELECT COUNT(DISTINCT v) FROM applied"), 8*rate)
 		w.ok("doctor --watch 1s"+admin, "1 member, 3 partitions, lag 0", "No findings")
 	})
 }
