@@ -212,7 +212,10 @@ func (r *reader) topic(name, n *yaml.Node) *Topic {
 			r.require(n, len(t.SQL) > 0, "sql is empty")
 		}),
 		"on_tombstone": func(n *yaml.Node) {
-			if t.OnTombstone = []Statement{}; !strings.EqualFold(n.Value, "skip") {
+			if t.OnTombstone = []Statement{}; strings.EqualFold(n.Value, "skip") {
+				return
+			}
+			if r.require(n, n.Kind != yaml.ScalarNode || len(strings.Fields(n.Value)) > 1, "on_tombstone must be skip, or statements") {
 				stored(func(n *yaml.Node) { t.OnTombstone = append(t.OnTombstone, r.statements(n, perTombstone)...) })(n)
 			}
 		},

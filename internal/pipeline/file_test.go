@@ -50,7 +50,7 @@ var mistaken = map[string][]string{
 	topic + "    publish: t":       {"7: without end"},
 	topic + "    publish: a b":     {"7: topic"},
 	topic + "    publish: u\n  u:\n    sql: SELECT 1\n    publish: t":                   {"10: without end"},
-	topic + "    on_tombstone: ignore":                                                  {"7: not a statement"},
+	topic + "    on_tombstone: ignore":                                                  {"7: must be skip"},
 	topic + "    on_tombstone: SELECT :value.id":                                        {"7: no value"},
 	topic + "    retry:\n      atempts: 3\n      delay: 0s\n    rate: 0\nadmin: public": {"8: attempts", "9: at least 1ms", "10: positive", "11: PORT"},
 	topic + "    http: {method: get}":                                                   {"7: post, put", "7: url is missing"},
@@ -63,6 +63,8 @@ var mistaken = map[string][]string{
 	strings.Replace(topic, "postgres://h/d", "${DB}", 1) + "  u:\n    sql: SELECT :id":  {"3: DB is not set", "8: write value.id"},
 	"brokers: b\ngroup: g\nsetup: SELECT 1\ntopics:\n  t:\n    sql: SELECT 1":           {"3: needs a database", "6: needs a database"},
 
+	"```yaml\n" + topic:                                        {"1: remove the ```"},
+	topic + "grace:\u00a05s\nadmin: off":                       {"7: no-break space"},
 	topic + "\trate: 1\n    order: key":                        {"7: not tabs"},
 	topic + "    rate: 1\n   order: key\n    start: latest":    {"8: indent"},
 	topic + "    inbox: a: b\n    order: key":                  {"7: quoted"},

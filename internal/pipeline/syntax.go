@@ -60,18 +60,22 @@ var yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 // syntaxMistake blames the first line that brings the error about. The parser's
 // own number is often that of the enclosing block, or missing.
 func syntaxMistake(err error, text []byte) Mistakes {
-	lines := bytes.SplitAfter(text, []byte("\n"))
+	lines := strings.SplitAfter(string(text), "\n")
 	at := sort.Search(len(lines)-1, func(last int) bool {
-		_, earlier := documents(bytes.Join(lines[:last+1], nil))
+		_, earlier := documents([]byte(strings.Join(lines[:last+1], "")))
 		return earlier != nil && earlier.Error() == err.Error()
 	})
-	line, cause := string(lines[at]), yamlPrefix.ReplaceAllString(err.Error(), "")
+	line, cause := lines[at], yamlPrefix.ReplaceAllString(err.Error(), "")
 	switch {
 	case strings.Contains(cause, "unknown anchor"):
 		// The name may be the rest of a password.
 		cause = "no anchor has this name; quote a value that begins with *"
 	case strings.Contains(cause, "UTF-8") || strings.Contains(line, "\x00"):
 		cause = "this is not UTF-8; save the file as UTF-8"
+	case strings.Contains(lines[max(0, at-1)]+line, "\u00a0"):
+		cause += " (this line or the one before has a no-break space; type a plain one)"
+	case strings.HasPrefix(line, "```"):
+		cause += " (remove the ``` lines)"
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		cause += " (indent with spaces, not tabs)"
 	case strings.Contains(cause, "expected ','") && strings.Contains(line, "${"):
