@@ -15,17 +15,18 @@ setup:
         version bigint NOT NULL, total_cents bigint NOT NULL, events bigint NOT NULL) CHARSET = utf8mb4
     postgres: &create |
       CREATE TABLE IF NOT EXISTS orders (
-        order_id text PRIMARY KEY, status text NOT NULL,
+        order_id text NOT NULL PRIMARY KEY, status text NOT NULL,
         version bigint NOT NULL, total_cents bigint NOT NULL, events bigint NOT NULL)
     sqlite: *create
 
 topics:
   order-event:
     inbox: value.event_id?
+    # NULLIF makes an empty order_id fail, so that its event is dead-lettered.
     sql:
       - mysql: |
           INSERT INTO orders (order_id, status, version, total_cents, events)
-          VALUES (:value.order_id, :value.status, :value.version, :value.amount_cents, 1) AS new
+          VALUES (NULLIF(:value.order_id, ''), :value.status, :value.version, :value.amount_cents, 1) AS new
           ON DUPLICATE KEY UPDATE
             status      = IF(new.version > orders.version, new.status, orders.status),
             version     = GREATEST(new.version, orders.version),
@@ -33,7 +34,7 @@ topics:
             events      = orders.events + 1
         postgres: &upsert |
           INSERT INTO orders (order_id, status, version, total_cents, events)
-          VALUES (:value.order_id, :value.status, :value.version, :value.amount_cents, 1)
+          VALUES (NULLIF(:value.order_id, ''), :value.status, :value.version, :value.amount_cents, 1)
           ON CONFLICT (order_id) DO UPDATE SET
             status      = CASE WHEN excluded.version > orders.version THEN excluded.status ELSE orders.status END,
             version     = CASE WHEN excluded.version > orders.version THEN excluded.version ELSE orders.version END,
