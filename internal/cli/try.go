@@ -83,14 +83,17 @@ func (a *app) tryPipeline(ctx context.Context, file *pipeline.File, recordsPath 
 	if err != nil {
 		return err
 	}
-	running, stop := context.WithTimeout(ctx, patience)
+	running, stop := context.WithCancel(ctx)
 	defer stop()
 	stopped := make(chan error, 1)
 	go func() {
 		defer stop()
 		stopped <- consumer.Run(running)
 	}()
-	unsettled := broker.Settle(running, db.Store.Tables(), file.Group, topics)
+	// The consumer outlives the wait, since one that has stopped has no problems to tell.
+	waiting, cancel := context.WithTimeout(running, patience)
+	defer cancel()
+	unsettled := broker.Settle(waiting, db.Store.Tables(), file.Group, topics)
 	problems := consumer.Status().Problems
 	stop()
 	if err := <-stopped; err != nil {
