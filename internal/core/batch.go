@@ -32,9 +32,6 @@ type Batch[P any] struct {
 	Parts []Part[P]
 	// Items are in the order of their parts, and in offset order within a key.
 	Items []Item[P]
-	// Wary says that recent batches were rolled back, so it is worth paying
-	// to learn which statement fails.
-	Wary bool
 
 	started time.Time
 	full    bool
@@ -138,7 +135,6 @@ type pace struct {
 	// overhead is about what a batch takes however small it is. Shrinking
 	// batches for that would leave a distant store with one record in each.
 	overhead  time.Duration
-	wary      int
 	soloUntil time.Time
 	planned   time.Time
 	failures  int
@@ -232,7 +228,6 @@ func (t *Topic[P]) adapt(now time.Time, b *Batch[P], result Result) {
 			done++
 		}
 	}
-	pace.wary = max(0, pace.wary-1)
 	took := now.Sub(b.started)
 	if len(b.Items) <= 1 || took < pace.overhead {
 		pace.overhead = took
@@ -240,7 +235,7 @@ func (t *Topic[P]) adapt(now time.Time, b *Batch[P], result Result) {
 	switch took -= pace.overhead; {
 	case result.RolledBack:
 		// Aim for about the distance between two bad records.
-		pace.records, pace.wary = (pace.records+2*done)/3, 8
+		pace.records = (pace.records + 2*done) / 3
 	case took > BatchTime && done > 0:
 		// One hiccup of the store must not undo all the growth.
 		pace.records = min(pace.records, max(pace.records/10, int(int64(done)*int64(BatchTime)/int64(took))))

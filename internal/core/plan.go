@@ -71,7 +71,7 @@ func (t *Topic[P]) plan(now time.Time) *Batch[P] {
 		return nil
 	}
 	batch := f.batch
-	batch.started, batch.full, batch.Wary = now, f.isFull(), t.pace.wary > 0
+	batch.started, batch.full = now, f.isFull()
 	return &batch
 }
 

@@ -55,7 +55,7 @@ type batchRun struct {
 // with fewer items, and commits even with none: that write of its own is what
 // shows that a failure was the record's and not the database's.
 func (r *Runner) RunBatch(ctx context.Context, batch *Batch, topicID progress.TopicID) Report {
-	b := &batchRun{Runner: r, ctx: ctx, batch: batch, topicID: topicID, exact: batch.Wary, todo: len(batch.Items)}
+	b := &batchRun{Runner: r, ctx: ctx, batch: batch, topicID: topicID, todo: len(batch.Items)}
 	for _, part := range batch.Parts {
 		b.fences = append(b.fences, store.Fence{Partition: part.Partition.ID, Token: part.Token})
 	}
@@ -209,7 +209,8 @@ func (b *batchRun) narrow(f *fault) {
 	case f.stuck != nil:
 		b.todo = f.guilty[0]
 	case len(f.guilty) == 1:
-		b.todo = f.guilty[0]
+		// The records before it are known to work, and being exact is slow.
+		b.todo, b.exact = f.guilty[0], false
 		if item := &b.batch.Items[b.todo]; item.Step != core.DeadLetter {
 			item.Outcome, item.Failure = core.Failed, f.failure
 		}
