@@ -108,7 +108,7 @@ func metrics(c status.Consumer, emit func(metric)) {
 				gauge("problem", 1, "1 for each problem that the status page shows.")
 		}
 	}
-	s.counter("rebalances_total", c.Rebalances, "Assignments that the group has handed this member.")
+	s.counter("rebalances_total", c.Rebalances, "Rebalances that this member took part in.")
 	s.counter("offset_commit_failures_total", c.OffsetCommitFailures, "Offset commits to Kafka that failed, other than in a rebalance.")
 	s.histogram("offset_commit_duration_seconds", c.OffsetCommitTime, "Time of an offset commit to Kafka.")
 	s.histogram("process_pause_seconds", c.ProcessPauses, "How late the process woke from a sleep of 50 ms.")

@@ -21,7 +21,7 @@ type Consumer struct {
 	// Outbox is nil with no store, and until it has been measured.
 	Outbox *Outbox `json:"outbox"`
 
-	// Rebalances counts the assignments that the group has handed this member.
+	// Rebalances counts those that this member took part in.
 	Rebalances           int64     `json:"rebalances"`
 	OffsetCommitFailures int64     `json:"offset_commit_failures"`
 	OffsetCommitTime     Histogram `json:"offset_commit_seconds"`

@@ -10,9 +10,6 @@ type counts struct {
 	handled, duplicates, failures, deadLetters atomic.Int64
 	fenced, lost, truncated, recreated         atomic.Int64
 	hookFailures, hooksDropped, stuck          atomic.Int64
-
-	// watched is guarded by the topic's lock.
-	watched watched
 }
 
 // Counts returns a topic's counts, which are zero for an unknown topic.

@@ -21,6 +21,7 @@ import (
 	"github.com/pawl/pawl/internal/outbox"
 	"github.com/pawl/pawl/internal/runner"
 	"github.com/pawl/pawl/internal/store"
+	"github.com/pawl/pawl/status"
 )
 
 const retryWait = 500 * time.Millisecond
@@ -76,7 +77,9 @@ type Engine struct {
 	member *member
 	// relay is nil if this process runs none.
 	relay *outbox.Relay
-	phase atomic.Uint32
+	// outbox is its latest measurement.
+	outbox atomic.Pointer[status.Outbox]
+	phase  atomic.Uint32
 	// pauses counts how late the process has woken from short sleeps.
 	pauses histogram.Histogram
 	// fail stops Run with an error that no retry would cure.
@@ -185,6 +188,7 @@ func (e *Engine) consume(running context.Context) error {
 	}
 	owned.Go(func() { e.member.mirrorUntil(working) })
 	owned.Go(func() { e.watchPauses(working) })
+	owned.Go(func() { e.watchOutbox(working) })
 	owned.Go(func() { e.sweepInbox(running) })
 	if e.relay != nil {
 		owned.Go(func() { e.relay.Run(working) })

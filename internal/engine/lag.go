@@ -24,7 +24,6 @@ type watched struct {
 	history    []status.Sample
 	// The events are the counts that are a problem for a while after they move.
 	deadLetters, lost, hooks event
-	outbox                   outboxWatch
 }
 
 // lag follows one partition for as long as it is this member's.
@@ -47,9 +46,6 @@ type lag struct {
 func (t *topic) watchLag(ctx context.Context) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
-	if t == t.engine.topics[0] {
-		watching.Go(func() { t.engine.watchOutbox(ctx) })
-	}
 	// A broker that hangs must leave no hole in the history.
 	watching.Go(func() {
 		for store.Sleep(ctx, lagEvery) {
@@ -64,7 +60,7 @@ func (t *topic) watchLag(ctx context.Context) {
 func (t *topic) sample() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	now, w := time.Now(), &t.counts.watched
+	now, w := time.Now(), &t.watched
 	s := t.look(now).Topic
 	w.history = append(w.history[max(0, len(w.history)+1-historySamples):], status.Sample{
 		Time: now.Truncate(time.Millisecond), Lag: s.Lag,
@@ -111,7 +107,7 @@ func (t *topic) measureLogs(ctx context.Context) {
 
 // lags returns an entry for each partition that is assigned or still held.
 func (t *topic) lags() map[int32]*lag {
-	w := &t.counts.watched
+	w := &t.watched
 	current := make(map[int32]*lag, len(t.assignments))
 	for _, id := range slices.AppendSeq(slices.Collect(maps.Keys(t.assignments)), maps.Keys(t.tenures)) {
 		if w.partitions[id] != nil {

@@ -20,6 +20,8 @@ import (
 )
 
 const (
+	// A cooperative rebalance has two rounds, up to a heartbeat apart, and counts once.
+	rebalanceRounds = 4 * time.Second
 	// Leaving is a courtesy that saves the others a session timeout.
 	leaveTime = 2 * time.Second
 )
@@ -36,6 +38,8 @@ type member struct {
 
 	stopping atomic.Bool
 
+	// rebalanced belongs to the group's callbacks, which never overlap.
+	rebalanced                 time.Time
 	rebalances, commitFailures atomic.Int64
 	commitTime                 histogram.Histogram
 
@@ -145,7 +149,10 @@ func (m *member) OnGroupManageError(err error) {
 
 func (m *member) assigned(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
 	m.groupAlarm.Clear()
-	m.rebalances.Add(1)
+	if time.Since(m.rebalanced) > rebalanceRounds {
+		m.rebalanced = time.Now()
+		m.rebalances.Add(1)
+	}
 	for _, t := range m.engine.topics {
 		t.assign(partitions[t.name])
 	}

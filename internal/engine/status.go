@@ -67,7 +67,7 @@ type busy struct {
 func (t *topic) status() view {
 	t.mu.Lock()
 	v := t.look(time.Now())
-	v.History = append([]status.Sample{}, t.counts.watched.history...)
+	v.History = append([]status.Sample{}, t.watched.history...)
 	t.mu.Unlock()
 
 	v.Records = make([]status.Record, len(v.busy))
@@ -92,7 +92,7 @@ func (t *topic) status() view {
 // look runs under the lock.
 func (t *topic) look(now time.Time) view {
 	v := view{Topic: status.Topic{Name: t.name, Counts: t.counts.load(), Paused: t.pausedByUser || t.pausedByOperator}}
-	w := &t.counts.watched
+	w := &t.watched
 	v.deadLetters = w.deadLetters.note(now, v.Counts.DeadLetters)
 	v.lost = w.lost.note(now, v.Counts.Lost+v.Counts.Truncated+v.Counts.Recreated)
 	v.hooks = w.hooks.note(now, v.Counts.HookFailures+v.Counts.HooksDropped)

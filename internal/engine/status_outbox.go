@@ -2,17 +2,11 @@ package engine
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl/internal/store"
 	"github.com/pawl/pawl/status"
 )
-
-// outboxWatch holds the latest measurement of the outbox.
-type outboxWatch = atomic.Pointer[status.Outbox]
-
-func (e *Engine) measuredOutbox() *outboxWatch { return &e.topics[0].counts.watched.outbox }
 
 // watchOutbox measures the outbox. That scans it, so a deep one is measured less often.
 func (e *Engine) watchOutbox(ctx context.Context) {
@@ -24,15 +18,15 @@ func (e *Engine) watchOutbox(ctx context.Context) {
 			continue
 		}
 		rest = max(rest, min(20*time.Since(start), 30*time.Second))
-		e.measuredOutbox().Store(&status.Outbox{Waiting: backlog.Waiting, Held: backlog.Held, AgeSeconds: backlog.Age.Seconds(), Measured: time.Now()})
+		e.outbox.Store(&status.Outbox{Waiting: backlog.Waiting, Held: backlog.Held, AgeSeconds: backlog.Age.Seconds(), Measured: time.Now()})
 	}
 }
 
 func (e *Engine) outboxStatus() *status.Outbox {
-	if len(e.topics) == 0 || e.measuredOutbox().Load() == nil {
+	if e.outbox.Load() == nil {
 		return nil
 	}
-	outbox := *e.measuredOutbox().Load()
+	outbox := *e.outbox.Load()
 	if e.relay != nil {
 		outbox.Sent, outbox.Refused = e.relay.Sent.Load(), e.relay.Refused.Load()
 	}

@@ -44,8 +44,9 @@ type topic struct {
 
 	mu sync.Mutex
 	// core is nil until the engine runs.
-	core *core.Topic[runner.Job]
-	ctx  context.Context
+	core    *core.Topic[runner.Job]
+	ctx     context.Context
+	watched watched
 	// batches counts the batches that are running.
 	batches sync.WaitGroup
 	// assignments is what the group has given this member, and tenures what it

@@ -142,11 +142,27 @@ func (r *Runner) decode(ctx context.Context, m *Message) *core.Failure {
 
 // OrderKey decodes the job to learn its order key.
 func (r *Runner) OrderKey(ctx context.Context, job *Job) (string, *core.Failure) {
-	ctx, cancel := context.WithTimeout(ctx, r.TimeLimit())
-	defer cancel()
 	m := Message{Job: job}
-	failure := r.decode(ctx, &m)
-	return m.OrderKey, failure
+	if !r.DecodeWaits {
+		failure := r.decode(ctx, &m)
+		return m.OrderKey, failure
+	}
+	// A decoder that ignores its context must not outlast its partition, or it
+	// would hold up the shutdown.
+	decoded := make(chan *core.Failure, 1)
+	go func() {
+		failure := &core.Failure{Kind: core.Malformed, Err: errGoexit}
+		defer func() { decoded <- failure }()
+		ctx, cancel := context.WithTimeout(ctx, r.TimeLimit())
+		defer cancel()
+		failure = r.decode(ctx, &m)
+	}()
+	select {
+	case failure := <-decoded:
+		return m.OrderKey, failure
+	case <-ctx.Done():
+		return "", &core.Failure{Kind: core.Unavailable, Err: ctx.Err()}
+	}
 }
 
 // DeadLetter returns the dead letter of an item.
