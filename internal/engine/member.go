@@ -211,8 +211,14 @@ func (m *member) release(deadline time.Time, partitions func(*topic) []int32) {
 func (m *member) leave() {
 	ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
 	defer cancel()
-	_ = m.client.LeaveGroupContext(ctx)
-	m.abort()
+	defer m.abort()
+	first, stop := context.WithTimeout(ctx, leaveTime/2)
+	defer stop()
+	// The client waits for a join in flight, which can take a rebalance timeout.
+	// The group would then give partitions to a member that is gone.
+	if err := m.client.LeaveGroupContext(first); err != nil {
+		_ = kafka.Leave(ctx, m.client, m.membership())
+	}
 }
 
 func (m *member) close() { m.client.Close() }

@@ -105,6 +105,17 @@ func Commit(ctx context.Context, client *kgo.Client, member Membership, topic st
 	return nil
 }
 
+// Leave takes the member out of its group. A static member stays, for its restart.
+func Leave(ctx context.Context, client *kgo.Client, member Membership) error {
+	if member.ID == "" || member.Instance != nil {
+		return nil
+	}
+	request := kmsg.NewPtrLeaveGroupRequest()
+	request.Group, request.Members = member.Group, []kmsg.LeaveGroupRequestMember{{MemberID: member.ID}}
+	_, err := request.RequestWith(ctx, client)
+	return err
+}
+
 // IsRebalancing reports whether a commit failed only because the group was
 // changing just then.
 func IsRebalancing(err error) bool {

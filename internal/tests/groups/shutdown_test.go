@@ -36,6 +36,28 @@ func TestARunningHandlerFinishesAtShutdownWithALiveContext(t *testing.T) {
 	w.expect(numbers)
 }
 
+func TestAConsumerThatStopsWhileJoiningLeavesNoMemberBehind(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, kafka(t), 1)
+	// A member that is busy with its assignment keeps the next rebalance open.
+	busy := newGate(t)
+	other, err := kgo.NewClient(kgo.SeedBrokers(w.Kafka.Addrs...), kgo.ConsumerGroup(w.Name), kgo.ConsumeTopics(w.Topic),
+		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { busy.pass() }))
+	w.must(err)
+	defer other.Close()
+	defer busy.open()
+	await(t, "the other member", busy.reached)
+	members := func() int {
+		groups, err := w.Kafka.Admin.DescribeGroups(t.Context(), w.Name)
+		w.must(err)
+		return len(groups[w.Name].Members)
+	}
+	joining := w.join()
+	testenv.Eventually(t, "the join", func() bool { return members() == 2 })
+	joining.stop()
+	equal(t, "members", members(), 1)
+}
+
 func TestAKeyStaysInOrderAcrossAShutdown(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 1)
