@@ -52,7 +52,9 @@ func randomUpdates(seed uint64, key func(*rand.Rand) any) (statements []*store.S
 		func() (string, []any) {
 			return "UPDATE t SET k = ?, runs = runs + ? WHERE k = ?", []any{key(r), r.IntN(9)}
 		},
-		func() (string, []any) { return "UPDATE t SET runs = (SELECT total FROM (SELECT SUM(runs) % 97 + 1 AS total FROM t) so_far) WHERE k = ?", nil },
+		func() (string, []any) {
+			return "UPDATE t SET runs = (SELECT total FROM (SELECT SUM(runs) % 97 + 1 AS total FROM t) so_far) WHERE k = ?", nil
+		},
 	}
 	for range 2 {
 		form := forms[r.IntN(len(forms))]

@@ -127,7 +127,7 @@ func (k *InKafka) Close() { k.sender.Close() }
 
 func (k *InKafka) load(ctx context.Context, source string) error {
 	if k.loaded[source] || kafka.CheckTopic(source) != nil {
-		return nil
+		return nil //nolint:nilerr // a header that names no topic has no replays
 	}
 	k.loaded[source] = true
 	partitions, err := k.cluster.Partitions(ctx, deadletter.ReplayTopic(k.group, source))

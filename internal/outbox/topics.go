@@ -79,7 +79,7 @@ func (s *Sender) look(ctx context.Context, r *Record) (*topicState, error) {
 		s.topics[r.Topic] = topic
 	}
 	if topic.loaded || topic.refusal.current() != nil {
-		return topic, nil
+		return topic, nil //nolint:nilerr // a refusal is part of the state
 	}
 	if err := s.connect(); err != nil {
 		return nil, err

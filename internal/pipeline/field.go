@@ -100,7 +100,8 @@ func fromBytes(b []byte) (datum, bool) {
 
 // read takes the field from a record whose value, if it is needed, is valid JSON.
 func (f *Field) read(r *pawl.Record) (datum, error) {
-	d, found := datum{}, true
+	var d datum
+	found := true
 	switch f.source {
 	case "key":
 		d, found = fromBytes(r.Key)

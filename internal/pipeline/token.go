@@ -13,7 +13,8 @@ import (
 type tokenKind uint8
 
 const (
-	otherToken tokenKind = iota
+	// The zero kind is any other token.
+	_ tokenKind = iota
 	// blankToken is white space or a comment.
 	blankToken
 	// fieldToken is the colon before a field.

@@ -130,7 +130,7 @@ func (c *Conn) Discard() {
 func (c *Conn) RunOne(ctx context.Context, s *store.Statement, text string, args []any, returnsRows bool) error {
 	ctx, s.Began = Own(ctx, false), time.Now()
 	if returnsRows {
-		rows, err := c.SQL.QueryContext(ctx, text, args...)
+		rows, err := c.SQL.QueryContext(ctx, text, args...) //nolint:rowserrcheck // Read checks it
 		if err != nil {
 			return err
 		}

@@ -21,7 +21,7 @@ const (
 
 // packages are those that a snippet may use, since it has no imports.
 var packages = strings.Fields(`bytes context database/sql encoding/json errors fmt io log log/slog net net/http os os/signal
-	strings syscall testing time crypto/tls crypto/x509
+	strconv strings sync syscall testing time crypto/tls crypto/x509
 	github.com/jackc/pgx/v5 github.com/jackc/pgx/v5/pgxpool
 	github.com/twmb/franz-go/pkg/kgo github.com/twmb/franz-go/pkg/sasl/plain github.com/twmb/franz-go/pkg/sasl/scram
 	github.com/prometheus/client_golang/prometheus go.opentelemetry.io/otel go.opentelemetry.io/otel/trace`)

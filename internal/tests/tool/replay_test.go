@@ -132,7 +132,7 @@ func TestAReplayIsTheOriginalRecordAndItsHeadersNeverGrow(t *testing.T) {
 				mu.Lock()
 				defer mu.Unlock()
 				own := slices.DeleteFunc(slices.Clone(m.Headers), func(h pawl.Header) bool { return h.Key == "pawl-id" })
-				seen = append(seen, fmt.Sprint(m.Topic, m.Partition, m.Offset, m.Timestamp.UnixMilli(), m.Key, m.Value, own, m.IdempotencyKey()))
+				seen = append(seen, fmt.Sprint(m.Topic, m.Partition, m.Offset, m.Timestamp.UnixMilli(), string(m.Key), string(m.Value), own, m.IdempotencyKey()))
 				return w.judge(m)
 			}
 			if kind == "store" {
