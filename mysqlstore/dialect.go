@@ -54,11 +54,11 @@ func forEachMark(call, operator string, marks []int64) string {
 
 // Opening turns autocommit off instead of sending BEGIN: after a deadlock has
 // rolled the transaction back, later statements would commit one by one.
-func (dialect) Opening(marks []int64, limits store.Limits) []*store.Statement {
+func (d dialect) Opening(marks []int64, limits store.Limits) []*store.Statement {
 	opening := store.Plain(
 		// One limit is for row locks, and the other for tables, as during an ALTER.
 		fmt.Sprintf("SET @pawl_row_wait = @@innodb_lock_wait_timeout, @pawl_table_wait = @@lock_wait_timeout, "+
-			"innodb_lock_wait_timeout = %[1]d, lock_wait_timeout = %[1]d, autocommit = 0", max(1, limits.LockWait/time.Second)),
+			"innodb_lock_wait_timeout = %[1]d, lock_wait_timeout = %[1]d, autocommit = 0, @pawl_now = %s", max(1, limits.LockWait/time.Second), d.Clock),
 		"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
 		// A connection that has just been killed takes a moment to let go.
 		"SELECT "+forEachMark("GET_LOCK(%s,1)", " AND ", marks),
@@ -77,7 +77,7 @@ func (dialect) Opening(marks []int64, limits store.Limits) []*store.Statement {
 func (dialect) Restore(marks []int64) []*store.Statement {
 	return store.Plain(
 		"SET innodb_lock_wait_timeout = @pawl_row_wait, lock_wait_timeout = @pawl_table_wait, autocommit = 1, "+
-			"@pawl_row_wait = NULL, @pawl_table_wait = NULL",
+			"@pawl_row_wait = NULL, @pawl_table_wait = NULL, @pawl_now = NULL",
 		"DO "+forEachMark("RELEASE_LOCK(%s)", ",", marks),
 	)
 }
@@ -108,7 +108,8 @@ func (dialect) Evict(mark int64) *store.Statement {
 // that is there is changed, so that it counts as two rows whatever the DSN says.
 // The rows that carry this transaction's token are the new ones.
 func (d dialect) Claim(keys [][]byte, token int64, keep time.Duration) (insert, fresh *store.Statement) {
-	insert = d.InsertKeys(keys, token, keep)
+	// The server would parse and evaluate the clock for each key.
+	insert = store.Standard{Clock: "@pawl_now"}.InsertKeys(keys, token, keep)
 	insert.SQL += d.OnConflict("id", "token = token ^ 1")
 	listed, args := d.In("id", store.ListOf(keys))
 	return insert, &store.Statement{SQL: fmt.Sprintf("SELECT id FROM pawl_inbox WHERE token = %d AND %s", token, listed), Args: args}

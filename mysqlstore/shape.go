@@ -47,6 +47,7 @@ func skipTo(sql string, from int, closer string) int {
 // tokens show: an executable comment, a quote or comment that never ends, or a
 // backslash before a quote, whose meaning depends on sql_mode.
 func tokenize(sql string) (tokens []token, plain bool) {
+	tokens = make([]token, 0, len(sql)/3)
 	plain, depth := true, 0
 	for i := 0; i < len(sql); {
 		start, rest, c := i, sql[i:], sql[i]

@@ -278,7 +278,7 @@ func pooledConnectionKeepsNoSetting(t *testing.T, e *env) {
 	o := e.takeOver(t, p, 0)
 	if e.Kind == "mysql" {
 		query = `SELECT CONCAT_WS(' ', CONNECTION_ID(), @@autocommit, @@innodb_lock_wait_timeout, @@lock_wait_timeout,
-			@@wait_timeout, @@net_write_timeout, @@transaction_isolation, @pawl_row_wait, @pawl_table_wait, RELEASE_ALL_LOCKS())`
+			@@wait_timeout, @@net_write_timeout, @@transaction_isolation, @pawl_row_wait, @pawl_table_wait, @pawl_now, RELEASE_ALL_LOCKS())`
 		conn, release := p.borrow(t)
 		check(t, conn.exec(t.Context(), "SET innodb_lock_wait_timeout = 17, lock_wait_timeout = 19"))
 		release()
