@@ -64,7 +64,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	flags.Var(&o.scenarios, "scenarios", "run only these `names`, such as lean-*,empty")
 	flags.Var(&o.contestants, "contestants", "run only these `names`, such as pawl-*,franz-loop")
 	flags.IntVar(&o.rounds, "rounds", 3, "rounds to measure")
-	flags.DurationVar(&o.box, "box", 2*time.Second, "give each contestant the records that it handles in about this time")
+	flags.DurationVar(&o.box, "box", 3*time.Second, "give each contestant the records that it handles in about this time")
 	flags.IntVar(&o.records, "records", 0, "give every contestant this many records instead")
 	flags.BoolVar(&o.sweep, "sweep", true, "find each contestant's best number of workers")
 	flags.IntVar(&o.workers, "workers", 0, "use this many workers instead, for all who have them")

@@ -45,12 +45,15 @@ func (kind pawlKind) run(ctx context.Context, job Job, meter *Meter) error {
 			return err
 		}
 		defer db.Close()
+		if err := fill(ctx, db, poolSize); err != nil {
+			return err
+		}
 		return pawlJob[*sql.Tx]{Job: job, meter: meter, exec: func(ctx context.Context, tx *sql.Tx, query string, args ...any) error {
 			_, err := tx.ExecContext(ctx, query, args...)
 			return err
 		}}.run(ctx, kind, mysqlstore.New(db))
 	}
-	pool, err := pgxpool.New(ctx, job.Database)
+	pool, err := openPgxPool(ctx, job.Database)
 	if err != nil {
 		return err
 	}
@@ -59,6 +62,30 @@ func (kind pawlKind) run(ctx context.Context, job Job, meter *Meter) error {
 		_, err := tx.Exec(ctx, query, args...)
 		return err
 	}}.run(ctx, kind, pgxstore.New(pool))
+}
+
+// poolSize is that of the per-record peers' largest pool, and is opened before
+// the clock starts as theirs is. pawl decides how much of it to use.
+const poolSize = 32
+
+func openPgxPool(ctx context.Context, url string) (*pgxpool.Pool, error) {
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return nil, err
+	}
+	config.MaxConns = poolSize
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	for range poolSize {
+		conn, err := pool.Acquire(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer conn.Release()
+	}
+	return pool, nil
 }
 
 type pawlJob[T any] struct {

@@ -17,17 +17,23 @@ func openPool(ctx context.Context, job Job) (*sql.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	size := min(job.Workers, job.Partitions)
+	if err := fill(ctx, db, min(job.Workers, job.Partitions)); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+func fill(ctx context.Context, db *sql.DB, size int) error {
 	db.SetMaxOpenConns(size)
 	db.SetMaxIdleConns(size)
 	for range size {
 		conn, err := db.Conn(ctx)
 		if err != nil {
-			return nil, errors.Join(err, db.Close())
+			return err
 		}
 		defer conn.Close()
 	}
-	return db, nil
+	return nil
 }
 
 // perRecord is the handler of the Go peers that take a transaction per record.
