@@ -54,7 +54,8 @@ type Options[V any] struct {
 	// 64. It is only for [Call].
 	Workers int
 	// Transactions is how many transactions the topic has open at once. The
-	// default is 4. It is lowered to the topic's share of the pool.
+	// default is 4, and up to 16 while handlers use [Tx.Native] on a pool whose
+	// limit leaves as many again. It is lowered to the topic's share of the pool.
 	Transactions int
 	// BatchRecords limits the records in one transaction. The default is 2,000.
 	BatchRecords int
@@ -162,6 +163,8 @@ func (o *Options[V]) schedule(isCall bool) core.Config {
 	}
 	if isCall {
 		config.Workers = cmp.Or(o.Workers, 64)
+	} else if o.Transactions == 0 {
+		config.NativeTransactions = 16
 	}
 	return config
 }

@@ -35,6 +35,8 @@ type Batch[P any] struct {
 
 	started time.Time
 	full    bool
+	// trial says that the batch is for one record that has spoiled another.
+	trial bool
 }
 
 // Part is a partition's share of a batch.
@@ -127,6 +129,8 @@ type Result struct {
 	RolledBack bool
 	// Deadlocked says that a try lost a deadlock or a wait for a lock.
 	Deadlocked bool
+	// Native says that a handler used the driver's transaction.
+	Native bool
 }
 
 // pace adapts batches to how the store is doing.
@@ -139,6 +143,7 @@ type pace struct {
 	planned   time.Time
 	failures  int
 	retryAt   time.Time
+	native    bool
 }
 
 // BatchEnded reports the result of a batch.
@@ -174,6 +179,7 @@ func (t *Topic[P]) BatchEnded(now time.Time, b *Batch[P], result Result) {
 			// Only now is the failure known to be the record's and not the
 			// database's: pawl's own write succeeded right after it.
 			failures = append(failures, failed[P]{r, item.Failure})
+			r.spoiled = result.RolledBack && item.Failure.Kind == Ordinary
 		case item.Step != Handle:
 			t.makeFinished(r)
 		case r.previous == nil:
@@ -222,6 +228,12 @@ func (t *Topic[P]) adapt(now time.Time, b *Batch[P], result Result) {
 		return
 	}
 	pace.failures, pace.retryAt = 0, time.Time{}
+	if b.trial {
+		return
+	}
+	if len(b.Items) > 0 {
+		pace.native = result.Native
+	}
 	done := 0
 	for i := range b.Items {
 		if b.Items[i].IsDone() {

@@ -81,7 +81,7 @@ func (t *Topic[P]) reviewBuffers(actions *Actions[P]) {
 	// arrives between a partition filling and its pause taking effect.
 	// With a stamp, ready records may be waiting for room in it, and say nothing
 	// about whether the other partitions have work.
-	enough := 2*t.config.Workers + 2*t.config.BatchRecords*t.config.Transactions
+	enough := 2*t.config.Workers + 2*t.config.BatchRecords*t.transactions()
 	limit := t.config.BufferBytes + max(t.config.BufferBytes, t.config.Overshoot)
 	actions.Hungry = (ready < enough || t.config.StampBytes > 0) && t.bytes < limit
 }

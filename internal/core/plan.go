@@ -5,8 +5,16 @@ import (
 	"time"
 )
 
+// transactions returns how many batches may be open while all is well.
+func (t *Topic[P]) transactions() int {
+	if t.pace.native {
+		return max(t.config.Transactions, t.config.NativeTransactions)
+	}
+	return t.config.Transactions
+}
+
 func (t *Topic[P]) startBatches(now time.Time, actions *Actions[P]) {
-	limit := t.config.Transactions
+	limit := t.transactions()
 	if t.pace.failures > 0 || now.Before(t.pace.soloUntil) {
 		limit = 1
 	}
@@ -44,7 +52,7 @@ func (t *Topic[P]) plan(now time.Time) *Batch[P] {
 	}
 	first := t.batchCursor + 1
 	for i := range t.partitions {
-		if f.isFull() || len(f.batch.Parts) == maxBatchPartitions {
+		if f.closed || f.isFull() || len(f.batch.Parts) == maxBatchPartitions {
 			break
 		}
 		at := (first + i) % len(t.partitions)
@@ -81,6 +89,8 @@ type filler[P any] struct {
 	now                 time.Time
 	batch               Batch[P]
 	room, starts, bytes int
+	// closed ends the batch before it is full.
+	closed bool
 }
 
 func (f *filler[P]) isFull() bool { return f.room <= 0 || f.bytes <= 0 }
@@ -125,12 +135,19 @@ func (f *filler[P]) takeFinished(p *Partition[P]) {
 // the earlier records of its key.
 func (f *filler[P]) takeReady(p *Partition[P]) {
 	followers := byOffset[P]()
-	for f.starts > 0 && !f.isFull() {
+	for f.starts > 0 && !f.isFull() && !f.closed {
 		r, follower := p.ready.first(), followers.first()
 		follows := -1
 		switch {
 		case follower != nil && (r == nil || follower.Offset < r.Offset):
 			r, follows = followers.take(0), follower.follows
+		case r != nil && r.spoiled:
+			// It would probably have its neighbours rolled back again.
+			if f.closed = true; len(f.batch.Items) > 0 {
+				return
+			}
+			f.batch.trial = true
+			f.topic.takeReady(p, 0)
 		case r != nil:
 			f.topic.takeReady(p, 0)
 		default:

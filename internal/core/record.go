@@ -1,7 +1,6 @@
 package core
 
 import (
-	"container/heap"
 	"time"
 
 	"github.com/pawl/pawl/internal/progress"
@@ -57,9 +56,11 @@ type Record[P any] struct {
 	// called says that the record's call has succeeded; dead, that its dead
 	// letter is to be written.
 	called, dead bool
-	attempts     int
-	due          time.Time
-	tried        time.Time
+	// spoiled says that its latest failure cost its batch a rollback.
+	spoiled  bool
+	attempts int
+	due      time.Time
+	tried    time.Time
 	// reserved is the room that the record has been promised in a stamp.
 	reserved int
 	history
@@ -79,55 +80,3 @@ func (r *Record[P]) Failure() *Failure { return r.failure }
 
 // Tried returns when the record was last started.
 func (r *Record[P]) Tried() time.Time { return r.tried }
-
-// queue is a priority queue of records.
-type queue[P any] struct {
-	records []*Record[P]
-	before  func(a, b *Record[P]) bool
-}
-
-func byOffset[P any]() queue[P] {
-	return queue[P]{before: func(a, b *Record[P]) bool { return a.Offset < b.Offset }}
-}
-
-func byDue[P any]() queue[P] {
-	return queue[P]{before: func(a, b *Record[P]) bool { return a.due.Before(b.due) }}
-}
-
-func (q *queue[P]) Len() int           { return len(q.records) }
-func (q *queue[P]) Less(i, j int) bool { return q.before(q.records[i], q.records[j]) }
-func (q *queue[P]) Swap(i, j int)      { q.records[i], q.records[j] = q.records[j], q.records[i] }
-func (q *queue[P]) Push(r any)         { q.records = append(q.records, r.(*Record[P])) }
-
-func (q *queue[P]) Pop() any {
-	last := len(q.records) - 1
-	r := q.records[last]
-	q.records[last], q.records = nil, q.records[:last]
-	return r
-}
-
-func (q *queue[P]) add(r *Record[P])      { heap.Push(q, r) }
-func (q *queue[P]) take(i int) *Record[P] { return heap.Remove(q, i).(*Record[P]) }
-
-// first returns nil if the queue is empty.
-func (q *queue[P]) first() *Record[P] {
-	if len(q.records) == 0 {
-		return nil
-	}
-	return q.records[0]
-}
-
-// removeIf returns the records that it took out.
-func (q *queue[P]) removeIf(match func(*Record[P]) bool) []*Record[P] {
-	var kept, removed []*Record[P]
-	for _, r := range q.records {
-		if match(r) {
-			removed = append(removed, r)
-		} else {
-			kept = append(kept, r)
-		}
-	}
-	q.records = kept
-	heap.Init(q)
-	return removed
-}

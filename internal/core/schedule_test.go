@@ -104,6 +104,31 @@ func TestADeadlockMakesBatchesTakeTurns(t *testing.T) {
 	s.want(len(s.batches) == 1, "%d batches are open", len(s.batches))
 }
 
+func TestNativeHandlersGetMoreTransactions(t *testing.T) {
+	for native, want := range map[bool]int{false: 2, true: 4} {
+		s := newScript(t, core.Config{Transactions: 2, NativeTransactions: 4})
+		s.arrive(s.p, "a")
+		s.end(core.Result{Committed: true, Native: native}, core.Succeeded)
+		for id := range int32(6) {
+			s.arrive(s.assign(id+1), "a")
+		}
+		s.want(len(s.batches) == want, "native %t: %d batches are open", native, len(s.batches))
+	}
+}
+
+func TestARecordThatCostARollbackIsTriedAgainAlone(t *testing.T) {
+	s := newScript(t, core.Config{})
+	bad := s.arrive(s.p, "bad")[0]
+	s.batches[0].Items[0].Failure = fail(core.Ordinary)
+	s.end(core.Result{Committed: true, RolledBack: true}, core.Failed)
+	s.now = s.now.Add(time.Second)
+	s.arrive(s.p, "a", "b")
+	items := s.batches[0].Items
+	s.want(len(items) == 1 && items[0].Record == bad, "its batch has %d records", len(items))
+	s.commit(succeed)
+	s.want(len(s.batches[0].Items) == 2, "the next batch has %d records", len(s.batches[0].Items))
+}
+
 func TestAFailedRecordHoldsItsKeyUntilItIsDeadLettered(t *testing.T) {
 	inBothModes(t, core.Config{}, func(s *script) {
 		records := s.arrive(s.p, "a", "a", "b")

@@ -19,10 +19,11 @@ type Config struct {
 	// Workers is how many calls run at once. It is 0 for a topic whose
 	// handler runs inside the batch.
 	Workers int
-	// Transactions is how many batches are open at once.
-	Transactions int
-	BatchRecords int
-	BufferBytes  int
+	// Transactions is how many batches are open at once. NativeTransactions, if
+	// it is more, applies while handlers pay a round trip for each statement.
+	Transactions, NativeTransactions int
+	BatchRecords                     int
+	BufferBytes                      int
 	// Overshoot is how much one poll can add to a full partition. The topic may
 	// exceed BufferBytes by that or by BufferBytes, whichever is more, so that
 	// one full partition does not stop the fetching of the others.
@@ -243,7 +244,8 @@ func (t *Topic[P]) drop(p *Partition[P], fenced bool) {
 	t.ready -= p.ready.Len()
 	t.finished -= len(p.finished)
 	t.bytes -= p.bytes
-	p.tails, p.ready.records, p.finished = nil, nil, nil
+	p.tails, p.finished = nil, nil
+	p.ready.clear()
 	t.dropped = append(t.dropped, Drop[P]{Partition: p, Fenced: fenced})
 }
 

@@ -211,14 +211,18 @@ func (e *Engine) consume(running context.Context) error {
 	return nil
 }
 
-// transactionsPerTopic divides the pool, so that a topic whose batches are slow
-// cannot keep the others waiting for a connection.
-func (e *Engine) transactionsPerTopic(wanted int) int {
-	if e.config.Store == nil {
-		return 1
+// sharePool divides the pool, so that a topic whose batches are slow cannot keep
+// the others waiting for a connection.
+func (e *Engine) sharePool(config *core.Config) {
+	limit := 1
+	if e.config.Store != nil {
+		limit = e.config.Store.Transactions()
 	}
-	if limit := e.config.Store.Transactions(); limit > 0 {
-		return max(1, min(wanted, limit/len(e.topics)))
+	share := limit / len(e.topics)
+	if limit > 0 {
+		config.Transactions = max(1, min(config.Transactions, share))
 	}
-	return wanted
+	// Half stays for the program. A pool with no limit says nothing of how many
+	// connections the server can spare, so it gives no more.
+	config.NativeTransactions = min(config.NativeTransactions, (share+1)/2)
 }

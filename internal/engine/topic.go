@@ -118,7 +118,8 @@ func (t *topic) start(ctx context.Context, owned *sync.WaitGroup) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	config := t.Core
-	config.Transactions, config.Seed = t.engine.transactionsPerTopic(config.Transactions), rand.Uint64()
+	config.Seed = rand.Uint64()
+	t.engine.sharePool(&config)
 	t.core, t.ctx = core.New[runner.Job](config), ctx
 	t.awake = time.Now()
 	t.timer = time.AfterFunc(time.Hour, func() { t.update(func(time.Time) { t.wake = time.Time{} }) })

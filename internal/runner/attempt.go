@@ -23,6 +23,8 @@ type attempt struct {
 	items   []Item
 	tx      *store.Tx
 	exact   bool
+	// native says that a handler has taken the driver's transaction.
+	native bool
 
 	// fresh holds the claimed inbox keys that no record has used yet.
 	fresh store.Keys

@@ -164,6 +164,7 @@ func (b *batchRun) commit(a *attempt) *fault {
 	switch {
 	case verdict.Committed:
 		b.report.Hooks, b.report.Published = a.hooks, a.published.Len() > 0
+		b.report.Native = a.native
 		return nil
 	case len(verdict.Fenced) > 0:
 		b.report.DroppedHooks = len(a.hooks)

@@ -147,7 +147,7 @@ func (w *Writes) Native() (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		w.native, w.finishNative = handle, finish
+		w.native, w.finishNative, w.attempt.native = handle, finish, true
 	}
 	return w.native, nil
 }
