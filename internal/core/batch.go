@@ -27,7 +27,7 @@ const (
 )
 
 // Batch is one transaction's worth of work. Whoever runs it sets each item's
-// Outcome and Failure, and may read every exported field without a lock.
+// Outcome, Spoiled and Failure, and may read every exported field without a lock.
 type Batch[P any] struct {
 	Parts []Part[P]
 	// Items are in the order of their parts, and in offset order within a key.
@@ -83,6 +83,8 @@ type Item[P any] struct {
 	Follows  int
 	Attempts int
 	Outcome  Outcome
+	// Spoiled says that the item's failure cost the batch a rollback.
+	Spoiled bool
 	// Failure is the cause of a Failed outcome or of a DeadLetter step.
 	Failure *Failure
 }
@@ -179,7 +181,8 @@ func (t *Topic[P]) BatchEnded(now time.Time, b *Batch[P], result Result) {
 			// Only now is the failure known to be the record's and not the
 			// database's: pawl's own write succeeded right after it.
 			failures = append(failures, failed[P]{r, item.Failure})
-			r.spoiled = result.RolledBack && item.Failure.Kind == Ordinary
+			// A probe that fails says nothing of its record.
+			r.spoiled = item.Spoiled && item.Failure.Kind == Ordinary && !t.breaker.open
 		case item.Step != Handle:
 			t.makeFinished(r)
 		case r.previous == nil:

@@ -119,7 +119,7 @@ func TestNativeHandlersGetMoreTransactions(t *testing.T) {
 func TestARecordThatCostARollbackIsTriedAgainAlone(t *testing.T) {
 	s := newScript(t, core.Config{})
 	bad := s.arrive(s.p, "bad")[0]
-	s.batches[0].Items[0].Failure = fail(core.Ordinary)
+	s.batches[0].Items[0].Failure, s.batches[0].Items[0].Spoiled = fail(core.Ordinary), true
 	s.end(core.Result{Committed: true, RolledBack: true}, core.Failed)
 	s.now = s.now.Add(time.Second)
 	s.arrive(s.p, "a", "b")

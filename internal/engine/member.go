@@ -212,12 +212,15 @@ func (m *member) leave() {
 	ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
 	defer cancel()
 	defer m.abort()
-	first, stop := context.WithTimeout(ctx, leaveTime/2)
-	defer stop()
 	// The client waits for a join in flight, which can take a rebalance timeout.
 	// The group would then give partitions to a member that is gone.
-	if err := m.client.LeaveGroupContext(first); err != nil {
+	left := make(chan error, 1)
+	go func() { left <- m.client.LeaveGroupContext(ctx) }()
+	select {
+	case <-left:
+	case <-time.After(leaveTime / 2):
 		_ = kafka.Leave(ctx, m.client, m.membership())
+		<-left
 	}
 }
 

@@ -213,7 +213,7 @@ func (b *batchRun) narrow(f *fault) {
 		// The records before it are known to work, and being exact is slow.
 		b.todo, b.exact = f.guilty[0], false
 		if item := &b.batch.Items[b.todo]; item.Step != core.DeadLetter {
-			item.Outcome, item.Failure = core.Failed, f.failure
+			item.Outcome, item.Failure, item.Spoiled = core.Failed, f.failure, true
 		}
 	case f.inStatement && !b.exact:
 		b.exact = true

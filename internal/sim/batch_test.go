@@ -53,7 +53,7 @@ func (tx *transaction) execute() {
 	for i := range tx.Items {
 		if item := &tx.Items[i]; (item.Follows < 0 || tx.Items[item.Follows].IsDone()) && !tx.run(item) {
 			w.note("rolled back", "%v", item.Record.Payload)
-			tx.result.RolledBack = true
+			tx.result.RolledBack, item.Spoiled = true, true
 			break
 		}
 	}
