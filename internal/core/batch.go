@@ -14,8 +14,10 @@ const (
 	maxBatchPartitions = 48
 	// BatchTime is how long a batch should hold its locks.
 	BatchTime = 500 * time.Millisecond
-	// saturatedWait is the least time between batches while all workers are busy.
-	saturatedWait = 10 * time.Millisecond
+	// While all workers are busy, a batch waits for half of them to finish a
+	// call, but within these times from the last.
+	minSaturatedWait = 10 * time.Millisecond
+	maxSaturatedWait = 50 * time.Millisecond
 	// After a deadlock, batches run one at a time for this long.
 	soloTime = 10 * time.Second
 

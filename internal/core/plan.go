@@ -21,7 +21,11 @@ func (t *Topic[P]) startBatches(now time.Time, actions *Actions[P]) {
 	// While every worker is busy and more records are ready, nothing waits for a
 	// commit, so fewer and larger ones leave the processor to the calls.
 	saturated := t.config.Workers > 0 && t.calls >= t.config.Workers && t.ready > 0 && t.finished < t.config.BatchRecords/2
-	if due := t.pace.planned.Add(saturatedWait); saturated && now.Before(due) {
+	wait := maxSaturatedWait
+	if t.finished >= t.config.Workers/2 {
+		wait = minSaturatedWait
+	}
+	if due := t.pace.planned.Add(wait); saturated && now.Before(due) {
 		actions.wakeAt(due)
 		return
 	}

@@ -70,8 +70,12 @@ func (r *Runner) limited(ctx context.Context, m *Message, stuck func(bool), step
 }
 
 func (r *Runner) call(ctx context.Context, m *Message) *core.Failure {
-	w := &Writes{runner: r, called: &effects{}}
-	w.into = w.called
+	own := &struct {
+		Writes
+		effects
+	}{}
+	w := &own.Writes
+	w.runner, w.called, w.into = r, &own.effects, &own.effects
 	end := func(error) {}
 	if r.Tracer != nil {
 		ctx, end = r.Tracer.Begin(ctx, m)
