@@ -152,7 +152,11 @@ func (s *soak) database(ctx context.Context, name string) (*sql.DB, string, erro
 	if err != nil {
 		return nil, "", err
 	}
-	if err := s.dialect.Load(ctx, db); err != nil {
+	if s.dialect == orders.MySQL {
+		// The test server's 512 MB hold the inbox keys of only six million records.
+		_, err = db.ExecContext(ctx, "SET GLOBAL innodb_buffer_pool_size = 2 * 1024 * 1024 * 1024")
+	}
+	if err := errors.Join(err, s.dialect.Load(ctx, db)); err != nil {
 		return nil, "", errors.Join(err, db.Close())
 	}
 	return db, address.String(), nil

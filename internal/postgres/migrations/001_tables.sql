@@ -24,14 +24,16 @@ CREATE TABLE IF NOT EXISTS pawl_inbox (
 
 CREATE INDEX IF NOT EXISTS pawl_inbox_expiry ON pawl_inbox (expires_at);
 
--- Vacuum must not wait for a share of the rows to die, nor lock the table to shrink it.
+-- Vacuum must not wait for a share of the rows to die, nor fall behind them by
+-- sharing a budget with larger tables, nor lock the table to shrink it.
 CREATE TABLE IF NOT EXISTS pawl_outbox (
     id         bigint  GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     records    integer NOT NULL,
     size       integer NOT NULL,
     created_at bigint  NOT NULL,
     body       bytea   NOT NULL
-) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000,
+        autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false);
 
 -- A body lives for milliseconds, so the server's slow compression would not pay.
 ALTER TABLE pawl_outbox ALTER COLUMN body SET STORAGE EXTERNAL;
