@@ -271,21 +271,3 @@ func (t *Topic[P]) Partitions() []*Partition[P] { return t.partitions }
 
 // Paused reports whether SetPaused has stopped the topic.
 func (t *Topic[P]) Paused() bool { return t.paused }
-
-// Busy visits, in no order, the records that are in a call, stuck, or have
-// failed and are to be tried again.
-func (t *Topic[P]) Busy(visit func(*Record[P])) {
-	for _, r := range t.active {
-		visit(r)
-	}
-	for _, r := range t.waiting.records {
-		visit(r)
-	}
-	for _, p := range t.partitions {
-		for _, r := range p.ready.records {
-			if r.failure != nil {
-				visit(r)
-			}
-		}
-	}
-}
