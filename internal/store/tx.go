@@ -116,10 +116,9 @@ func (tx *Tx) Advanced(statement *Statement) error {
 // Commit ends the transaction. After an error the outcome is unknown until
 // Settle tells it; alive says whether the connection outlived the error.
 func (tx *Tx) Commit(ctx context.Context) (alive bool, err error) {
-	if err := runOwn(ctx, tx.Conn, Plain("COMMIT")...); err != nil {
+	if err := tx.end(ctx, "COMMIT"); err != nil {
 		return tx.Rollback(ctx), err
 	}
-	tx.release(ctx)
 	return true, nil
 }
 
@@ -128,11 +127,10 @@ func (tx *Tx) Rollback(ctx context.Context) (alive bool) {
 	// A cancelled batch still rolls back properly, but does not wait long for it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	if err := runOwn(ctx, tx.Conn, Plain("ROLLBACK")...); err != nil {
+	if err := tx.end(ctx, "ROLLBACK"); err != nil {
 		tx.Discard()
 		return false
 	}
-	tx.release(ctx)
 	return true
 }
 
@@ -146,10 +144,11 @@ func (tx *Tx) Free(ctx context.Context) bool {
 	return ctx.Err() == nil
 }
 
-func (tx *Tx) release(ctx context.Context) {
-	if restore := tx.store.Restore(marks(tx.fences)); len(restore) > 0 && runOwn(ctx, tx.Conn, restore...) != nil {
-		tx.Discard()
-		return
+// end restores the connection in the same round trip, and gives it back.
+func (tx *Tx) end(ctx context.Context, verb string) error {
+	err := runOwn(ctx, tx.Conn, append(Plain(verb), tx.store.Restore(marks(tx.fences))...)...)
+	if err == nil {
+		tx.Release()
 	}
-	tx.Release()
+	return err
 }
