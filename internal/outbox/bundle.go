@@ -84,6 +84,10 @@ func (r *Record) Lane() [16]byte {
 
 // Buffer collects records. Its zero value is empty.
 type Buffer struct {
+	// Expected is about how many records will come. Room for that many like the
+	// first is taken at once, up to a bundle's worth.
+	Expected int
+
 	data []byte
 	ends []int
 	// checked is the last topic whose name was found good.
@@ -114,7 +118,7 @@ func (b *Buffer) Publish(r Record, maxBytes int) error {
 func (b *Buffer) Add(r Record) {
 	// append alone grows a large slice by a quarter, and so copies it many times.
 	if size := r.Size() + len(r.Topic); cap(b.data)-len(b.data) < size {
-		b.data = slices.Grow(b.data, len(b.data)+size)
+		b.data = slices.Grow(b.data, max(len(b.data)+size, min(b.Expected*size, bundleBytes)))
 	}
 	data := append(b.data, r.ID[:]...)
 	data = kbin.AppendVarintString(data, r.Topic)

@@ -21,7 +21,7 @@ const (
 	pollEvery = 50 * time.Millisecond
 	// errorWait is long enough for another relay to ask for the lease.
 	errorWait = time.Second
-	readBytes = 4 << 20
+	readBytes = 2 << 20
 	// lastPass is how long a relay that is told to stop goes on sending.
 	lastPass = 2 * time.Second
 )

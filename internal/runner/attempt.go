@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/core"
+	"github.com/pawl/pawl/internal/outbox"
 	"github.com/pawl/pawl/internal/store"
 )
 
@@ -25,6 +26,8 @@ type attempt struct {
 	exact   bool
 	// native says that a handler has taken the driver's transaction.
 	native bool
+	// enqueued says that the transaction adds to the outbox.
+	enqueued bool
 
 	// fresh holds the claimed inbox keys that no record has used yet.
 	fresh store.Keys
@@ -51,6 +54,7 @@ type entry struct {
 func newAttempt(b *batchRun) *attempt {
 	a := &attempt{run: b, entries: make([]entry, b.todo), items: slices.Clone(b.batch.Items), exact: b.exact}
 	a.ctx, a.cancel = context.WithCancel(b.ctx)
+	a.published.Expected = b.todo
 	for i := range a.entries {
 		e := &a.entries[i]
 		e.Item, e.index = &a.items[i], i
@@ -215,7 +219,7 @@ func (a *attempt) handleOne(e *entry) {
 		// Nothing of this record has left the process, so the others go on.
 		a.undo(before)
 		w.pending = 0
-		e.fail(a.run.classify(err))
+		e.fail(a.classify(err))
 		if e.message.claim != "" {
 			a.fresh[e.message.claim] = true
 		}
@@ -237,13 +241,20 @@ func (a *attempt) handleTogether(entries []*entry) {
 	}
 }
 
+// classify stops the handler's clock first: redacting a long error takes time,
+// which is pawl's.
+func (a *attempt) classify(err error) *core.Failure {
+	a.watch(store.OperationTime)
+	return a.run.classify(err)
+}
+
 // blame dooms the attempt for an error of w's handler, unless it is doomed
 // already: a handler passes on the error of another record's statement.
 func (a *attempt) blame(w *Writes, err error) {
 	if a.doomed != nil {
 		return
 	}
-	failure, guilty := a.run.classify(err), w.entries
+	failure, guilty := a.classify(err), w.entries
 	if named, ok := errors.AsType[*Named](err); ok && named.Index >= 0 && named.Index < len(guilty) {
 		guilty = guilty[named.Index : named.Index+1]
 	} else if failure.Kind == core.Unavailable || failure.Kind == core.Throttled {
@@ -286,8 +297,10 @@ func (a *attempt) finish() {
 		}
 	}
 	for _, bundle := range a.published.Bundles() {
-		own = append(own, a.run.Store.Enqueue(bundle))
+		own, a.enqueued = append(own, a.run.Store.Enqueue(bundle)), true
 	}
+	// The round trip is most of a batch's life, and needs only the bundles.
+	a.published = outbox.Buffer{}
 	batch := Batch{Parts: a.run.batch.Parts, Items: a.items}
 	advance := a.tx.Advance(a.run.topicID, batch.Progress())
 	if a.send(append(own, advance)); a.doomed != nil {

@@ -163,7 +163,7 @@ func (b *batchRun) commit(a *attempt) *fault {
 	b.report.Committed, b.report.Token, b.report.Fenced = verdict.Committed, a.tx.Token, verdict.Fenced
 	switch {
 	case verdict.Committed:
-		b.report.Hooks, b.report.Published = a.hooks, a.published.Len() > 0
+		b.report.Hooks, b.report.Published = a.hooks, a.enqueued
 		b.report.Native = a.native
 		return nil
 	case len(verdict.Fenced) > 0:

@@ -17,7 +17,7 @@ const StuckAfter = 500 * time.Millisecond
 type watchdog struct {
 	mu       sync.Mutex
 	deadline time.Time
-	// running is empty while statements are on their way.
+	// running is empty while statements are on their way, or pawl itself works.
 	running []*entry
 	expired bool
 }

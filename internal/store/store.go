@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
-	"strings"
 	"time"
 )
 
@@ -130,12 +129,7 @@ var scanned = regexp.MustCompile(`(, name |driver\.Value type \S+ \(|parsing |pa
 
 // Redact returns err's text without the values that the database or its driver quoted.
 func (s *Store) Redact(err error) string {
-	text := s.Driver.Redact(err)
-	// The search is slow on a long text, and runs on the handler's clock.
-	if !strings.Contains(text, `"`) {
-		return text
-	}
-	return scanned.ReplaceAllString(text, "${1}(value)")
+	return scanned.ReplaceAllString(s.Driver.Redact(err), "${1}(value)")
 }
 
 // IsFatal reports whether an error from Open would come back on every try.

@@ -2,6 +2,7 @@ package calls_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/rig"
+	"github.com/pawl/pawl/internal/runner"
 )
 
 func returning(err error) handler { return func(context.Context, message) error { return err } }
@@ -156,6 +158,30 @@ func TestATransactionsHandlerHasFiveSecondsByDefault(t *testing.T) {
 		w.produce(1, "k")
 		w.start(newGate(t).wait, options{Retry: pawl.Retry{Attempts: 1}}).await(0, 1)
 		if text := w.deadLetter().Error; !strings.Contains(text, "time limit of 5s") {
+			t.Errorf("the dead letter says %q", text)
+		}
+	})
+}
+
+// slowToClassify stands for an error whose text takes long to redact.
+type slowToClassify struct {
+	error
+	wait time.Duration
+}
+
+func (e slowToClassify) As(target any) bool {
+	if _, asked := target.(**runner.Marked); asked {
+		time.Sleep(e.wait)
+	}
+	return false
+}
+
+func TestClassifyingAnErrorIsNotOnTheHandlersClock(t *testing.T) {
+	each(t, []kind{apply, applyBatch}, fake, 1, func(t *testing.T, w *world) {
+		const limit = 300 * time.Millisecond
+		w.produce(1, "k")
+		w.start(returning(slowToClassify{errors.New("refused"), 2 * limit}), options{Timeout: limit, Retry: pawl.Retry{Attempts: 1}}).await(0, 1)
+		if text := w.deadLetter().Error; text != "refused" {
 			t.Errorf("the dead letter says %q", text)
 		}
 	})
