@@ -112,8 +112,11 @@ func (t *Topic[P]) wait(r *Record[P], due time.Time) {
 		t.makeReady(r)
 		return
 	}
-	r.state, r.due = Waiting, due
-	t.waiting.add(r)
+	if t.waiting.Len() == 0 {
+		t.origin = due
+	}
+	r.state = Waiting
+	t.waiting.add(r, int64(due.Sub(t.origin)))
 }
 
 func (t *Topic[P]) charge(r *Record[P], probing bool) {

@@ -11,6 +11,10 @@ func (p *Partition[P]) Taken() progress.Progress {
 // takeover decided even if the store does not hold that yet.
 func (p *Partition[P]) Watermark() int64 { return p.base.Watermark }
 
+// Calls returns the running calls, those of dropped partitions included. The
+// caller must not keep the slice.
+func (t *Topic[P]) Calls() []*Record[P] { return t.calls }
+
 // Inspect visits, in no order, every record that is not just queued behind its
 // key. A partition's oldest undone record is therefore among them, and so are
 // the handlers that still run for a partition that was dropped.
@@ -22,6 +26,11 @@ func (t *Topic[P]) Inspect(visit func(*Record[P])) {
 	}
 	for _, r := range t.active {
 		visit(r)
+	}
+	for _, r := range t.calls {
+		if !r.owner.dropped {
+			visit(r)
+		}
 	}
 	for _, r := range t.twins {
 		visit(r)

@@ -1,6 +1,9 @@
 package core
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Actions is what the caller must do now.
 type Actions[P any] struct {
@@ -37,12 +40,12 @@ func (a *Actions[P]) wakeAt(when time.Time) {
 // Next returns what to do at the given time.
 func (t *Topic[P]) Next(now time.Time) Actions[P] {
 	var actions Actions[P]
-	for r := t.waiting.first(); r != nil; r = t.waiting.first() {
-		if r.due.After(now) {
-			actions.wakeAt(r.due)
+	for t.waiting.Len() > 0 {
+		if due := t.origin.Add(time.Duration(t.waiting.ranks[0])); due.After(now) {
+			actions.wakeAt(due)
 			break
 		}
-		if t.waiting.take(0); r.called || r.dead {
+		if r := t.waiting.take(0); r.called || r.dead {
 			t.makeFinished(r)
 		} else {
 			t.makeReady(r)
@@ -60,30 +63,6 @@ func (t *Topic[P]) Next(now time.Time) Actions[P] {
 	t.reviewBuffers(&actions)
 	actions.Dropped, t.dropped = t.dropped, nil
 	return actions
-}
-
-// reviewBuffers says what to fetch.
-func (t *Topic[P]) reviewBuffers(actions *Actions[P]) {
-	share, ready := t.config.BufferBytes/max(1, len(t.partitions)), 0
-	for _, p := range t.partitions {
-		if p.draining {
-			continue
-		}
-		ready += p.ready.Len()
-		if p.isFull(share) != p.full {
-			p.full = !p.full
-			actions.Fetching = append(actions.Fetching, p)
-		}
-	}
-
-	// Fetching only when the ready records run low keeps a healthy backlog in
-	// Kafka, where it costs nothing. The byte limit is a backstop for what
-	// arrives between a partition filling and its pause taking effect.
-	// With a stamp, ready records may be waiting for room in it, and say nothing
-	// about whether the other partitions have work.
-	enough := 2*t.config.Workers + 2*t.config.BatchRecords*t.transactions()
-	limit := t.config.BufferBytes + max(t.config.BufferBytes, t.config.Overshoot)
-	actions.Hungry = (ready < enough || t.config.StampBytes > 0) && t.bytes < limit
 }
 
 // review looks after each partition's idle progress and its way out.
@@ -158,13 +137,12 @@ func (t *Topic[P]) startCalls(now time.Time, actions *Actions[P]) {
 	if t.ready == 0 || t.pace.failures > 0 || t.finished > t.config.Workers+t.config.BatchRecords {
 		return
 	}
-	room := t.allowance(now, t.config.Workers-t.calls)
+	room := t.allowance(now, t.config.Workers-len(t.calls))
 	call := func(r *Record[P]) {
 		t.breaker.tick()
 		t.start(now, r)
 		r.owner.reserve(r, t.config.StampBytes)
-		t.active[r.position()] = r
-		t.calls++
+		r.slot, t.calls = int32(len(t.calls)), append(t.calls, r)
 		r.owner.calls++
 		actions.Calls = append(actions.Calls, r)
 	}
@@ -189,7 +167,9 @@ func (t *Topic[P]) startCalls(now time.Time, actions *Actions[P]) {
 // Returned reports the end of a call. failure is nil if it succeeded.
 func (t *Topic[P]) Returned(now time.Time, r *Record[P], failure *Failure) {
 	t.deactivate(r)
-	t.calls--
+	last := len(t.calls) - 1
+	t.calls[r.slot], t.calls[last].slot = t.calls[last], r.slot
+	t.calls = slices.Delete(t.calls, last, last+1)
 	r.owner.calls--
 	end := t.breaker.tick()
 	switch {

@@ -20,7 +20,7 @@ func (t *Topic[P]) startBatches(now time.Time, actions *Actions[P]) {
 	}
 	// While every worker is busy and more records are ready, nothing waits for a
 	// commit, so fewer and larger ones leave the processor to the calls.
-	saturated := t.config.Workers > 0 && t.calls >= t.config.Workers && t.ready > 0 && t.finished < t.config.BatchRecords/2
+	saturated := t.config.Workers > 0 && len(t.calls) >= t.config.Workers && t.ready > 0 && t.finished < t.config.BatchRecords/2
 	wait := maxSaturatedWait
 	if t.finished >= t.config.Workers/2 {
 		wait = minSaturatedWait
@@ -138,13 +138,13 @@ func (f *filler[P]) takeFinished(p *Partition[P]) {
 // takeReady takes records in offset order. A record may join the batch behind
 // the earlier records of its key.
 func (f *filler[P]) takeReady(p *Partition[P]) {
-	followers := byOffset[P]()
+	var followers queue[P]
 	for f.starts > 0 && !f.isFull() && !f.closed {
 		r, follower := p.ready.first(), followers.first()
 		follows := -1
 		switch {
 		case follower != nil && (r == nil || follower.Offset < r.Offset):
-			r, follows = followers.take(0), follower.follows
+			r, follows = followers.take(0), int(follower.slot)
 		case r != nil && r.spoiled:
 			// It would probably have its neighbours rolled back again.
 			if f.closed = true; len(f.batch.Items) > 0 {
@@ -159,8 +159,8 @@ func (f *filler[P]) takeReady(p *Partition[P]) {
 		}
 		// A record that has failed is likely to fail again, so its key stays out.
 		if r.next != nil && r.failure == nil && f.topic.active[r.next.position()] == nil && p.skips[r.next.Offset] == nil {
-			r.next.follows = len(f.batch.Items)
-			followers.add(r.next)
+			r.next.slot = int32(len(f.batch.Items))
+			followers.add(r.next, r.next.Offset)
 		}
 		f.handle(r, follows)
 	}

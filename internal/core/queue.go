@@ -1,31 +1,12 @@
 package core
 
-import (
-	"container/heap"
-	"time"
-)
+import "container/heap"
 
 // queue is a priority queue of records. Their ranks are kept beside them, since
 // reading each from its record is a cache miss.
 type queue[P any] struct {
 	records []*Record[P]
 	ranks   []int64
-	rank    func(*Record[P]) int64
-}
-
-func byOffset[P any]() queue[P] {
-	return queue[P]{rank: func(r *Record[P]) int64 { return r.Offset }}
-}
-
-func byDue[P any]() queue[P] {
-	// A difference follows the monotonic clock.
-	var origin time.Time
-	return queue[P]{rank: func(r *Record[P]) int64 {
-		if origin.IsZero() {
-			origin = r.due
-		}
-		return int64(r.due.Sub(origin))
-	}}
 }
 
 func (q *queue[P]) Len() int           { return len(q.records) }
@@ -36,10 +17,8 @@ func (q *queue[P]) Swap(i, j int) {
 	q.ranks[i], q.ranks[j] = q.ranks[j], q.ranks[i]
 }
 
-func (q *queue[P]) Push(added any) {
-	r := added.(*Record[P])
-	q.records, q.ranks = append(q.records, r), append(q.ranks, q.rank(r))
-}
+// Push is for container/heap. The record's rank is already in place.
+func (q *queue[P]) Push(added any) { q.records = append(q.records, added.(*Record[P])) }
 
 func (q *queue[P]) Pop() any {
 	last := len(q.records) - 1
@@ -48,7 +27,11 @@ func (q *queue[P]) Pop() any {
 	return r
 }
 
-func (q *queue[P]) add(r *Record[P])      { heap.Push(q, r) }
+func (q *queue[P]) add(r *Record[P], rank int64) {
+	q.ranks = append(q.ranks, rank)
+	heap.Push(q, r)
+}
+
 func (q *queue[P]) take(i int) *Record[P] { return heap.Remove(q, i).(*Record[P]) }
 func (q *queue[P]) clear()                { q.records, q.ranks = nil, nil }
 
@@ -62,15 +45,14 @@ func (q *queue[P]) first() *Record[P] {
 
 // removeIf returns the records that it took out.
 func (q *queue[P]) removeIf(match func(*Record[P]) bool) (removed []*Record[P]) {
-	all := q.records
+	all := *q
 	q.clear()
-	for _, r := range all {
+	for i, r := range all.records {
 		if match(r) {
 			removed = append(removed, r)
 		} else {
-			q.Push(r)
+			q.add(r, all.ranks[i])
 		}
 	}
-	heap.Init(q)
 	return removed
 }

@@ -34,12 +34,22 @@ const (
 type Record[P any] struct {
 	Payload P
 	Offset  int64
-	Epoch   int32
-	// Key orders the record among those of its partition, if Keyed.
-	Key   string
-	Keyed bool
 	// Size is the memory that the record holds, in bytes.
 	Size int
+	// Key orders the record among those of its partition, if Keyed.
+	Key   string
+	Epoch int32
+	Keyed bool
+
+	state State
+	// called says that the record's call has succeeded; dead, that its dead
+	// letter is to be written.
+	called, dead bool
+	// spoiled says that its latest failure cost its batch a rollback.
+	spoiled bool
+	// slot is a running call's index among the calls. While a batch is being
+	// filled, it is the index there of previous.
+	slot int32
 
 	owner *Partition[P]
 	// span is the record's offset and the undelivered offsets just before it,
@@ -48,18 +58,9 @@ type Record[P any] struct {
 	span progress.Range
 	// previous and next link the undone records of one key.
 	previous, next *Record[P]
-	state          State
-	// follows is the index of previous in the batch that is being filled.
-	follows int
 
-	failure *Failure
-	// called says that the record's call has succeeded; dead, that its dead
-	// letter is to be written.
-	called, dead bool
-	// spoiled says that its latest failure cost its batch a rollback.
-	spoiled  bool
+	failure  *Failure
 	attempts int
-	due      time.Time
 	tried    time.Time
 	// reserved is the room that the record has been promised in a stamp.
 	reserved int

@@ -1,7 +1,6 @@
 package core_test
 
 import (
-	"slices"
 	"testing"
 	"time"
 
@@ -299,38 +298,6 @@ func TestRecordsThatWaitHoldNoRoomInTheStamp(t *testing.T) {
 	s.arrive(s.p, append(keys("bad", 20), "good")...)
 	s.run(0, failKey("bad", core.Unavailable))
 	s.wantOffsets("saved", s.saved, 20)
-}
-
-func TestFetchingPausesAtTheShareAndResumesAtHalf(t *testing.T) {
-	s := newScript(t, core.Config{BatchRecords: 1, BufferBytes: 200})
-	s.assign(1)
-	s.arrive(s.p, keys("k", 10)...)
-	s.want(!s.p.Full(), "full at its share")
-	s.arrive(s.p, "")
-	s.want(s.p.Full() && slices.Contains(s.last.Fetching, s.p), "not paused over its share")
-	for range 6 {
-		s.want(s.p.Full(), "resumed above half its share")
-		s.commit(succeed)
-	}
-	s.want(!s.p.Full() && slices.Contains(s.last.Fetching, s.p), "not resumed at half its share")
-}
-
-func TestAStuckKeyStopsFetchingOnlyWhenItFillsTheBuffer(t *testing.T) {
-	s := newScript(t, core.Config{Workers: 1, BufferBytes: 100})
-	s.arrive(s.p, append(slices.Repeat([]string{"bad"}, 8), keys("good", 8)...)...)
-	s.run(0, failKey("bad", core.Unavailable))
-	s.want(!s.p.Full() && s.last.Hungry, "fetching is stopped with 80 of 100 bytes held")
-	s.arrive(s.p, slices.Repeat([]string{"bad"}, 12)...)
-	s.want(s.p.Full() && !s.last.Hungry, "fetching goes on with 200 of 100 bytes held")
-}
-
-func TestAPollThatOvershootsOnePartitionDoesNotStopTheOthers(t *testing.T) {
-	s := newScript(t, core.Config{BufferBytes: 100, Overshoot: 1000})
-	s.assign(1)
-	s.arrive(s.p, slices.Repeat([]string{"stuck"}, 100)...)
-	s.want(s.p.Full() && s.last.Hungry, "fetching is stopped for all partitions or for none")
-	s.arrive(s.p, slices.Repeat([]string{"stuck"}, 10)...)
-	s.want(!s.last.Hungry, "fetching goes on beyond the overshoot")
 }
 
 func BenchmarkRecordThroughTheCore(b *testing.B) {

@@ -52,16 +52,20 @@ type Topic[P any] struct {
 	partitions []*Partition[P]
 	// The cursors rotate over the partitions, so that each gets its turn.
 	callCursor, batchCursor int
-	waiting                 queue[P]
-	// active holds the calls, the stuck records, and the running records of
-	// dropped partitions, so that no second copy starts beside one.
+	// waiting is ranked by the time since origin at which a record is due.
+	waiting queue[P]
+	origin  time.Time
+	// calls holds the running calls, each at its slot.
+	calls []*Record[P]
+	// active holds the stuck records and the running records of dropped
+	// partitions, so that no second copy starts beside one.
 	active map[position]*Record[P]
 	// twins holds the second copies.
 	twins map[position]*Record[P]
 
 	batches []*Batch[P]
 
-	ready, finished, bytes, calls int
+	ready, finished, bytes int
 
 	paused  bool
 	breaker breaker[P]
@@ -69,20 +73,21 @@ type Topic[P any] struct {
 	dropped []Drop[P]
 }
 
-// position has no padding, so a map hashes it in one step.
-type position struct{ partition, offset int64 }
+type position struct {
+	partition int32
+	offset    int64
+}
 
-func (r *Record[P]) position() position { return position{int64(r.owner.ID), r.Offset} }
+func (r *Record[P]) position() position { return position{r.owner.ID, r.Offset} }
 
 // New returns a topic with no partitions.
 func New[P any](config Config) *Topic[P] {
 	t := &Topic[P]{
-		config:  config,
-		random:  rand.New(rand.NewPCG(config.Seed, 0)),
-		waiting: byDue[P](),
-		active:  map[position]*Record[P]{},
-		twins:   map[position]*Record[P]{},
-		pace:    pace{records: min(firstBatchRecords, config.BatchRecords)},
+		config: config,
+		random: rand.New(rand.NewPCG(config.Seed, 0)),
+		active: map[position]*Record[P]{},
+		twins:  map[position]*Record[P]{},
+		pace:   pace{records: min(firstBatchRecords, config.BatchRecords)},
 	}
 	if config.Rate > 0 {
 		// A twentieth of a second's worth absorbs the lateness of timers.
@@ -97,7 +102,7 @@ func (t *Topic[P]) Assign(now time.Time, id int32, token int64, start progress.P
 	p := &Partition[P]{
 		ID: id, token: token, base: start, durable: start, stored: stored, touched: now,
 		covered: start.Watermark, fetched: start.Watermark,
-		tails: map[string]*Record[P]{}, skips: map[int64]error{}, ready: byOffset[P](),
+		tails: map[string]*Record[P]{}, skips: map[int64]error{},
 		rangeBytes: len(start.EncodeRanges()),
 	}
 	t.partitions = append(t.partitions, p)
@@ -158,7 +163,7 @@ func (t *Topic[P]) makeReady(r *Record[P]) {
 		return
 	}
 	r.state = Ready
-	r.owner.ready.add(r)
+	r.owner.ready.add(r, r.Offset)
 	t.ready++
 }
 
@@ -222,6 +227,11 @@ func (t *Topic[P]) drop(p *Partition[P], fenced bool) {
 	for at, twin := range t.twins {
 		if twin.owner == p {
 			delete(t.twins, at)
+		}
+	}
+	for _, r := range t.calls {
+		if r.owner == p {
+			t.active[r.position()] = r
 		}
 	}
 	for _, b := range t.batches {

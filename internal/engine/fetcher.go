@@ -14,7 +14,7 @@ import (
 	"github.com/pawl/pawl/internal/progress"
 )
 
-const maxPollRecords = 4096
+const maxPollRecords = 1024
 
 // fetcher owns a topic's fetching client. Others say what they want fetched;
 // its goroutine alone tells the client, between polls, so a poll never returns

@@ -62,6 +62,9 @@ type topic struct {
 	stopped                        bool
 	// awake is the time of the latest event.
 	awake time.Time
+	// overdue is what watchCalls found when it last looked.
+	overdue       map[*runner.Step]overdue
+	watchingCalls bool
 	// topicIDs holds the topic ID of each partition's latest tenure.
 	topicIDs map[int32]progress.TopicID
 }
@@ -162,6 +165,7 @@ func (t *topic) advance(event func(now time.Time), own *call) {
 			go t.work(c)
 		}
 	}
+	t.watchCalls()
 	for _, batch := range actions.Batches {
 		t.startBatch(batch)
 	}

@@ -15,8 +15,6 @@ import (
 	"github.com/pawl/pawl/internal/store"
 )
 
-var errStillRunning = errors.New("the handler is still running past its time limit or the grace")
-
 func where(r *runner.Record) []any {
 	return []any{"partition", r.Payload.Partition, "offset", r.Payload.Offset}
 }
@@ -46,14 +44,7 @@ func (t *topic) work(next call) {
 func (t *topic) call(c call, next *call) {
 	tenure, r := c.tenure, c.record
 	*next = call{}
-	stuck := func(stuck bool) {
-		if stuck {
-			t.reportStuck(r)
-		} else {
-			t.reportUnstuck()
-		}
-	}
-	t.Runner.RunCall(tenure.ctx, &r.Payload, c.attempt, stuck, func(failure *core.Failure) {
+	t.Runner.RunCall(tenure.ctx, &r.Payload, c.attempt, func(failure *core.Failure) {
 		if failure != nil && errors.Is(failure.Err, runner.ErrNoStore) {
 			// Every retry would repeat the outside call, and none could commit.
 			t.engine.fail(fmt.Errorf("topic %q: %w", t.name, runner.ErrNoStore))
@@ -63,17 +54,6 @@ func (t *topic) call(c call, next *call) {
 		}
 		t.advance(func(now time.Time) { t.core.Returned(now, r, failure) }, next)
 	})
-}
-
-func (t *topic) reportStuck(r *runner.Record) {
-	t.counts.stuck.Add(1)
-	t.alarms.stuck.Raise(errStillRunning, where(r)...)
-}
-
-func (t *topic) reportUnstuck() {
-	if t.counts.stuck.Add(-1) == 0 {
-		t.alarms.stuck.Clear()
-	}
 }
 
 func (t *topic) reportFailure(r *runner.Record, failure *core.Failure) {

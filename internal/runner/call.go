@@ -13,20 +13,19 @@ import (
 
 // RunCall makes one attempt at a call, and passes its failure, or nil, to
 // returned, even if the handler ends its goroutine. What the call wrote stays
-// with the job, for a batch to commit. stuck hears true if the user's code
-// ignores the end of its context, and then false when it returns.
-func (r *Runner) RunCall(ctx context.Context, job *Job, attempt int, stuck func(bool), returned func(*core.Failure)) {
+// with the job, for a batch to commit.
+func (r *Runner) RunCall(ctx context.Context, job *Job, attempt int, returned func(*core.Failure)) {
 	failure := &core.Failure{Kind: core.Ordinary, Err: errGoexit}
 	defer func() { returned(failure) }()
-	failure = r.attemptCall(ctx, &Message{Job: job, Attempt: attempt}, stuck)
+	failure = r.attemptCall(ctx, &Message{Job: job, Attempt: attempt})
 }
 
 // attemptCall gives each step a clock of its own, so that a slow schema registry
 // or database does not run the handler out of time.
-func (r *Runner) attemptCall(ctx context.Context, m *Message, stuck func(bool)) *core.Failure {
+func (r *Runner) attemptCall(ctx context.Context, m *Message) *core.Failure {
 	var failure *core.Failure
 	if r.DecodeWaits {
-		failure = r.limited(ctx, m, stuck, r.decode)
+		failure = r.limited(ctx, m, r.decode)
 	} else {
 		failure = r.decode(ctx, m)
 	}
@@ -47,25 +46,22 @@ func (r *Runner) attemptCall(ctx context.Context, m *Message, stuck func(bool)) 
 		// No outside call should start for a partition that has been given up.
 		return &core.Failure{Kind: core.Unavailable, Err: err}
 	}
-	return r.limited(ctx, m, stuck, r.call)
+	return r.limited(ctx, m, r.call)
 }
 
+// Step is the context of one run of the user's code in a call.
+type Step struct{ context.Context }
+
+// Step returns the step that the job's call is in, or nil. It is safe to call
+// beside the call.
+func (j *Job) Step() *Step { return j.step.Load() }
+
 // limited runs a step of the user's under the time limit.
-func (r *Runner) limited(ctx context.Context, m *Message, stuck func(bool), step func(context.Context, *Message) *core.Failure) *core.Failure {
+func (r *Runner) limited(ctx context.Context, m *Message, step func(context.Context, *Message) *core.Failure) *core.Failure {
 	ctx, cancel := context.WithTimeout(ctx, r.CallTimeout)
 	defer cancel()
-	returned := make(chan struct{})
-	defer close(returned)
-	stop := context.AfterFunc(ctx, func() {
-		select {
-		case <-returned:
-		case <-time.After(StuckAfter):
-			stuck(true)
-			<-returned
-			stuck(false)
-		}
-	})
-	defer stop()
+	m.Job.step.Store(&Step{ctx})
+	defer m.Job.step.Store(nil)
 	return step(ctx, m)
 }
 

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -41,6 +42,7 @@ type Job struct {
 	// the inbox had the key and no call was made.
 	inboxKey string
 	saved    *Writes
+	step     atomic.Pointer[Step]
 }
 
 // Message is a decoded record.

@@ -1,0 +1,74 @@
+package core_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/pawl/pawl/internal/core"
+)
+
+func TestFetchingPausesAtTheShareAndResumesAtHalf(t *testing.T) {
+	s := newScript(t, core.Config{BatchRecords: 1, BufferBytes: 200})
+	s.assign(1)
+	s.arrive(s.p, keys("k", 10)...)
+	s.want(!s.p.Full(), "full at its share")
+	s.arrive(s.p, "")
+	s.want(s.p.Full() && slices.Contains(s.last.Fetching, s.p), "not paused over its share")
+	for range 6 {
+		s.want(s.p.Full(), "resumed above half its share")
+		s.commit(succeed)
+	}
+	s.want(!s.p.Full() && slices.Contains(s.last.Fetching, s.p), "not resumed at half its share")
+}
+
+func TestAStuckKeyStopsFetchingOnlyWhenItFillsTheBuffer(t *testing.T) {
+	s := newScript(t, core.Config{Workers: 1, BufferBytes: 100})
+	s.arrive(s.p, append(slices.Repeat([]string{"bad"}, 8), keys("good", 8)...)...)
+	s.run(0, failKey("bad", core.Unavailable))
+	s.want(!s.p.Full() && s.last.Hungry, "fetching is stopped with 80 of 100 bytes held")
+	s.arrive(s.p, slices.Repeat([]string{"bad"}, 12)...)
+	s.want(s.p.Full() && !s.last.Hungry, "fetching goes on with 200 of 100 bytes held")
+}
+
+func TestAPollThatOvershootsOnePartitionDoesNotStopTheOthers(t *testing.T) {
+	s := newScript(t, core.Config{BufferBytes: 100, Overshoot: 1000})
+	s.assign(1)
+	s.arrive(s.p, slices.Repeat([]string{"stuck"}, 100)...)
+	s.want(s.p.Full() && s.last.Hungry, "fetching is stopped for all partitions or for none")
+	s.arrive(s.p, slices.Repeat([]string{"stuck"}, 10)...)
+	s.want(!s.last.Hungry, "fetching goes on beyond the overshoot")
+}
+
+func TestOneBatchIsFetchedAhead(t *testing.T) {
+	s := newScript(t, core.Config{BatchRecords: 10, Transactions: 4})
+	s.arrive(s.p, keys("k", 19)...)
+	s.want(s.last.Hungry, "not hungry with less than a batch to come")
+	s.arrive(s.p, "last")
+	s.want(!s.last.Hungry, "hungry with a batch running and one to come")
+}
+
+func TestABusyPartitionsBacklogDoesNotKeepAnIdleOneFromFetching(t *testing.T) {
+	s := newScript(t, core.Config{BatchRecords: 10, Transactions: 4})
+	s.assign(1)
+	s.arrive(s.p, keys("k", 50)...)
+	s.want(s.last.Hungry, "a transaction is free and gets no records")
+	s.arrive(s.p, keys("more", 50)...)
+	s.want(!s.last.Hungry, "the busy partition's backlog is fetched without end")
+}
+
+func TestRecordsThatWaitForRoomInTheStampDoNotStopFetching(t *testing.T) {
+	s := newScript(t, core.Config{Workers: 2, BatchRecords: 2, StampBytes: 1})
+	s.arrive(s.p, keys("k", 100)...)
+	s.want(len(s.calls) == 1, "%d calls, want only the one at the watermark", len(s.calls))
+	s.want(s.last.Hungry, "a worker is free and gets no records")
+}
+
+func TestAnOpenBreakerFetchesBeyondTheBadRecords(t *testing.T) {
+	inBothModes(t, core.Config{BatchRecords: 10, BreakAfter: 3}, func(s *script) {
+		s.arrive(s.p, keys("bad", 2000)...)
+		s.want(!s.last.Hungry, "hungry with plenty to do")
+		s.run(0, failAll(core.Ordinary))
+		open, _, _ := s.Breaker()
+		s.want(open && s.last.Hungry, "no probe can reach a good record that comes later")
+	})
+}
