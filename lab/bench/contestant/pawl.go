@@ -53,11 +53,19 @@ func (kind pawlKind) run(ctx context.Context, job Job, meter *Meter) error {
 			return err
 		}}.run(ctx, kind, mysqlstore.New(db))
 	}
-	pool, err := openPgxPool(ctx, job.Database)
+	config, err := pgxpool.ParseConfig(job.Database)
+	if err != nil {
+		return err
+	}
+	config.MaxConns = poolSize
+	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return err
 	}
 	defer pool.Close()
+	if err := holdAtOnce(ctx, poolSize, pool.Acquire, (*pgxpool.Conn).Release); err != nil {
+		return err
+	}
 	return pawlJob[pgx.Tx]{Job: job, meter: meter, exec: func(ctx context.Context, tx pgx.Tx, query string, args ...any) error {
 		_, err := tx.Exec(ctx, query, args...)
 		return err
@@ -67,26 +75,6 @@ func (kind pawlKind) run(ctx context.Context, job Job, meter *Meter) error {
 // poolSize is that of the per-record peers' largest pool, and is opened before
 // the clock starts as theirs is. pawl decides how much of it to use.
 const poolSize = 32
-
-func openPgxPool(ctx context.Context, url string) (*pgxpool.Pool, error) {
-	config, err := pgxpool.ParseConfig(url)
-	if err != nil {
-		return nil, err
-	}
-	config.MaxConns = poolSize
-	pool, err := pgxpool.NewWithConfig(ctx, config)
-	if err != nil {
-		return nil, err
-	}
-	for range poolSize {
-		conn, err := pool.Acquire(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer conn.Release()
-	}
-	return pool, nil
-}
 
 type pawlJob[T any] struct {
 	Job
@@ -135,7 +123,8 @@ func (j pawlJob[T]) run(ctx context.Context, kind pawlKind, store *pawl.Store[T]
 
 // finish does what follows an event's update.
 func (j pawlJob[T]) finish(tx *pawl.Tx[T], m eventMessage) error {
-	if event := m.Value; event.SentMicros != 0 {
+	if m.Value.SentMicros != 0 {
+		event := m.Value // Declared here, so that only a timed event goes to the heap.
 		tx.AfterCommit(func(context.Context) error {
 			j.meter.Committed(event)
 			return nil

@@ -26,12 +26,17 @@ func openPool(ctx context.Context, job Job) (*sql.DB, error) {
 func fill(ctx context.Context, db *sql.DB, size int) error {
 	db.SetMaxOpenConns(size)
 	db.SetMaxIdleConns(size)
+	return holdAtOnce(ctx, size, db.Conn, func(conn *sql.Conn) { _ = conn.Close() })
+}
+
+// holdAtOnce makes a pool open so many connections.
+func holdAtOnce[C any](ctx context.Context, size int, acquire func(context.Context) (C, error), release func(C)) error {
 	for range size {
-		conn, err := db.Conn(ctx)
+		conn, err := acquire(ctx)
 		if err != nil {
 			return err
 		}
-		defer conn.Close()
+		defer release(conn)
 	}
 	return nil
 }
