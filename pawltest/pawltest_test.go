@@ -27,13 +27,6 @@ type (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-func equal[V comparable](t *testing.T, what string, got, want V) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}
-
 // exposes runs a handler that counts both in the database, which is safe, and
 // in memory, which is not.
 func exposes[T any](t *testing.T, k *pawltest.Kit[T], d *testenv.Database, fault func(), leastRuns int64) {
@@ -54,10 +47,10 @@ func exposes[T any](t *testing.T, k *pawltest.Kit[T], d *testenv.Database, fault
 	}
 	k.Wait()
 	k.Stop()
-	equal(t, "cents", d.Int(t, "SELECT sum(cents) FROM paid"), 12)
-	equal(t, "receipts", len(k.Published("receipts")), 12)
-	equal(t, "hooks", hooks.Load(), 12)
-	equal(t, "dead letters", len(k.DeadLetters("payments")), 0)
+	testenv.Equal(t, "cents", d.Int(t, "SELECT sum(cents) FROM paid"), 12)
+	testenv.Equal(t, "receipts", len(k.Published("receipts")), 12)
+	testenv.Equal(t, "hooks", hooks.Load(), 12)
+	testenv.Equal(t, "dead letters", len(k.DeadLetters("payments")), 0)
 	if runs.Load() < leastRuns || leastRuns == 12 && runs.Load() > 12 {
 		t.Errorf("the handler ran %d times, want %d", runs.Load(), leastRuns)
 	}
@@ -108,10 +101,10 @@ func TestCrashExposesAnUnsafeCallAndPassesASafeOne(t *testing.T) {
 		k.Wait()
 	}
 	k.Stop()
-	equal(t, "charges without the idempotency key", charges, 4)
-	equal(t, "charges with it", len(byKey), 2)
-	equal(t, "receipts", len(k.Published("receipts")), 2)
-	equal(t, "starts", starts, 3)
+	testenv.Equal(t, "charges without the idempotency key", charges, 4)
+	testenv.Equal(t, "charges with it", len(byKey), 2)
+	testenv.Equal(t, "receipts", len(k.Published("receipts")), 2)
+	testenv.Equal(t, "starts", starts, 3)
 }
 
 func TestWaitFollowsRecordsFromTopicToTopic(t *testing.T) {
@@ -135,14 +128,14 @@ func TestWaitFollowsRecordsFromTopicToTopic(t *testing.T) {
 	for _, r := range k.Published("c") {
 		got = append(got, fmt.Sprintf("%t %s %t %s", r.Key == nil, r.Raw, r.Tombstone(), r.Header("h")))
 	}
-	equal(t, "published", strings.Join(got, "|"), "true before the start false |false text false 1|false  true ")
+	testenv.Equal(t, "published", strings.Join(got, "|"), "true before the start false |false text false 1|false  true ")
 	dead := k.DeadLetters("b")
 	if len(dead) != 1 {
 		t.Fatalf("%d dead letters", len(dead))
 	}
 	origin, _ := dead[0].Origin()
-	equal(t, "dead letter", string(dead[0].Raw)+origin.Error, `{"Cents":1}refused`)
-	equal(t, "topics", len(k.Consumer().Status().Topics), 2)
+	testenv.Equal(t, "dead letter", string(dead[0].Raw)+origin.Error, `{"Cents":1}refused`)
+	testenv.Equal(t, "topics", len(k.Consumer().Status().Topics), 2)
 }
 
 func TestKitFailsTheTestWithTheCause(t *testing.T) {

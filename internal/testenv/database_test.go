@@ -28,10 +28,10 @@ func TestDropEndsOpenTransactions(t *testing.T) {
 				name = d.Name
 				d.Exec(t, "CREATE TABLE t (n INT)")
 				tx, err := Open(outer, d.DMLUser(t)).Begin()
-				must(t, err)
+				Check(t, err)
 				outer.Cleanup(func() { _ = tx.Rollback() })
 				_, err = tx.Exec("INSERT INTO t VALUES (1)")
-				must(t, err)
+				Check(t, err)
 			})
 			query := "SELECT COUNT(*) FROM pg_database WHERE datname = ?"
 			if kind == "mysql" {
@@ -71,17 +71,17 @@ func TestDMLUser(t *testing.T) {
 func TestPgBouncerPoolsByTransaction(t *testing.T) {
 	db := Open(t, PgBouncer(t).URL)
 	backend := func(row *sql.Row) (pid int) {
-		must(t, row.Scan(&pid))
+		Check(t, row.Scan(&pid))
 		return pid
 	}
 	conn, err := db.Conn(t.Context())
-	must(t, err)
+	Check(t, err)
 	defer conn.Close()
 	first := backend(conn.QueryRowContext(t.Context(), "SELECT pg_backend_pid()"))
 
 	// Another client takes the only server connection and keeps it.
 	tx, err := db.Begin()
-	must(t, err)
+	Check(t, err)
 	defer func() { _ = tx.Rollback() }()
 	other := backend(tx.QueryRow("SELECT pg_backend_pid()"))
 

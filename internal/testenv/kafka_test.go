@@ -56,9 +56,9 @@ func TestReadAllSkipsAbortedRecords(t *testing.T) {
 		topic := b.Topic(t, 1)
 		producer := b.NewClient(t, kgo.TransactionalID(Name("tx")))
 		for _, value := range []string{"aborted", "committed", "aborted"} {
-			must(t, producer.BeginTransaction())
-			must(t, producer.ProduceSync(t.Context(), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr())
-			must(t, producer.EndTransaction(t.Context(), value == "committed"))
+			Check(t, producer.BeginTransaction())
+			Check(t, producer.ProduceSync(t.Context(), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr())
+			Check(t, producer.EndTransaction(t.Context(), value == "committed"))
 		}
 		wantValues(t, b.ReadAll(t, topic), "committed")
 	})
@@ -72,7 +72,7 @@ func TestCommitted(t *testing.T) {
 		}
 		var offsets kadm.Offsets
 		offsets.Add(kadm.Offset{Topic: topic, Partition: 1, At: 7, LeaderEpoch: -1, Metadata: "stamp"})
-		must(t, b.Admin.CommitAllOffsets(t.Context(), group, offsets))
+		Check(t, b.Admin.CommitAllOffsets(t.Context(), group, offsets))
 		if got := b.Committed(t, group, topic); len(got) != 1 || got[1].At != 7 || got[1].Metadata != "stamp" {
 			t.Errorf("commits = %v", got)
 		}
@@ -89,14 +89,14 @@ func TestSecureKafka(t *testing.T) {
 		client := b.NewClient(t, append(s.Opts(a), kgo.SeedBrokers(s.Addr))...)
 		return client.ProduceSync(t.Context(), &kgo.Record{Topic: topic}).FirstErr()
 	}
-	must(t, produceAs(s.Account))
+	Check(t, produceAs(s.Account))
 	if err := produceAs(app); !errors.Is(err, kerr.TopicAuthorizationFailed) {
 		t.Fatalf("without an ACL: %v", err)
 	}
 	acl := kadm.NewACLs().Allow("User:" + app.User).AllowHosts().Topics(topic).
 		ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpWrite)
 	_, err := b.Admin.CreateACLs(t.Context(), acl)
-	must(t, err)
+	Check(t, err)
 	defer func() { _, _ = b.Admin.DeleteACLs(t.Context(), acl) }()
 	Eventually(t, "the ACL to take effect", func() bool { return produceAs(app) == nil })
 }

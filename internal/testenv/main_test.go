@@ -8,10 +8,3 @@ import (
 
 // Other packages check for leaked goroutines, so this one must leave none.
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

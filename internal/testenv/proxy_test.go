@@ -22,9 +22,9 @@ func proxied(t *testing.T, d *Database) (*Proxy, func() error) {
 	return p, func() error {
 		// Neither READ COMMITTED nor a value of "commit" may set a fault off.
 		tx, err := db.BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelReadCommitted})
-		must(t, err)
+		Check(t, err)
 		_, err = tx.Exec(d.Rebind("UPDATE counter SET n = n + 1, note = ?"), "commit")
-		must(t, err)
+		Check(t, err)
 		return tx.Commit()
 	}
 }
@@ -55,7 +55,7 @@ func TestCommitFaults(t *testing.T) {
 				if got := d.Int(t, await); got != test.atLast {
 					t.Errorf("counter = %d once its lock is free, want %d", got, test.atLast)
 				}
-				must(t, increment())
+				Check(t, increment())
 				if p.Faults() != 1 {
 					t.Errorf("%d faults fired, want 1", p.Faults())
 				}
@@ -131,12 +131,12 @@ func TestOutages(t *testing.T) {
 		}
 	}
 	conn := dial(t, p)
-	must(t, ping(conn, patience))
+	Check(t, ping(conn, patience))
 	p.CutAll()
 	wantCut(conn)
 
 	conn = dial(t, p)
-	must(t, ping(conn, patience))
+	Check(t, ping(conn, patience))
 	p.Down()
 	wantCut(conn)
 	if _, err := net.Dial("tcp", p.Addr()); !errors.Is(err, syscall.ECONNREFUSED) {
@@ -145,7 +145,7 @@ func TestOutages(t *testing.T) {
 
 	p.Up()
 	conn = dial(t, p)
-	must(t, ping(conn, patience))
+	Check(t, ping(conn, patience))
 	p.Hang()
 	hung := []net.Conn{conn, dial(t, p)}
 	for _, conn := range hung {
@@ -155,9 +155,9 @@ func TestOutages(t *testing.T) {
 	}
 	p.Up()
 	for _, conn := range hung {
-		must(t, conn.SetDeadline(time.Now().Add(patience)))
+		Check(t, conn.SetDeadline(time.Now().Add(patience)))
 		_, err := conn.Read(make([]byte, 1)) // The ping that was held back.
-		must(t, err)
+		Check(t, err)
 	}
 }
 
@@ -167,18 +167,18 @@ func TestDelayDoesNotThrottle(t *testing.T) {
 	p.SetDelay(delay)
 	conn := dial(t, p)
 	start := time.Now()
-	must(t, ping(conn, patience))
+	Check(t, ping(conn, patience))
 	if took := time.Since(start); took < 2*delay {
 		t.Errorf("a round trip took %v, want at least %v", took, 2*delay)
 	}
 
 	// Sleeping once per read would take nearly a minute.
-	must(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
+	Check(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() { _, _ = conn.Write(make([]byte, size)) })
 	_, err := io.CopyN(io.Discard, conn, size)
-	must(t, err)
+	Check(t, err)
 }
 
 // The difference between the two results should be close to 1 ms.

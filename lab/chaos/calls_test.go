@@ -31,7 +31,7 @@ func killCallers(t *testing.T, d *testenv.Database) {
 	}
 	if d != nil {
 		config.Database, config.Call.Output, config.Call.Twice = d.URL, testenv.Name("topic"), true
-		must(t, worker.CreateTables(t.Context(), d.DB))
+		testenv.Check(t, worker.CreateTables(t.Context(), d.DB))
 	}
 	g := crash.NewGroup(t, kafka, config.Call)
 	config.Group = g.Name
@@ -54,20 +54,13 @@ func killCallers(t *testing.T, d *testenv.Database) {
 
 	last := g.Start(worker.Command(config))
 	if d != nil {
-		must(t, g.Load.Judge(t.Context(), g.Name, d.DB, worker.CallTable))
+		testenv.Check(t, g.Load.Judge(t.Context(), g.Name, d.DB, worker.CallTable))
 	} else {
-		must(t, errors.Join(g.Load.AwaitCommits(t.Context(), g.Name), g.Load.CatchUp(t.Context())))
+		testenv.Check(t, errors.Join(g.Load.AwaitCommits(t.Context(), g.Name), g.Load.CatchUp(t.Context())))
 	}
-	must(t, last.Stop())
+	testenv.Check(t, last.Stop())
 	repeats, err := g.Load.ReadCalls(config.CallLog)
 	ledger := &g.Load.Ledger
-	must(t, errors.Join(err, ledger.CalledWithOneKey(), ledger.CalledInOrder(), ledger.OnlyBadDeadLettered()))
+	testenv.Check(t, errors.Join(err, ledger.CalledWithOneKey(), ledger.CalledInOrder(), ledger.OnlyBadDeadLettered()))
 	t.Logf("%d events, %d calls repeated", g.Load.Events, repeats)
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

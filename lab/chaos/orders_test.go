@@ -21,7 +21,7 @@ import (
 func TestOrdersExample(t *testing.T) {
 	t.Parallel()
 	binary, err := process.Build(t.Context(), t.TempDir(), "examples/orders")
-	must(t, err)
+	testenv.Check(t, err)
 	program := func(brokers, databaseURL, group string) *exec.Cmd {
 		return exec.Command(binary, "-brokers", brokers, "-db", databaseURL, "-group", group)
 	}
@@ -45,7 +45,7 @@ func TestOrdersPipelineIsExactAfterKillsAndFreezes(t *testing.T) {
 	t.Parallel()
 	testenv.RealKafka(t)
 	binary, err := process.Build(t.Context(), t.TempDir(), "cmd/pawl")
-	must(t, err)
+	testenv.Check(t, err)
 	rig.Scale(crash.KillAndFreezeBriefly, crash.KillAndFreeze)(t, func(brokers, databaseURL, group string) *exec.Cmd {
 		return exec.Command(binary, "run", process.InClone("examples/pipelines/orders.yaml"), "--brokers", brokers, "--db", databaseURL, "--group", group)
 	})
@@ -59,7 +59,7 @@ func keepsContract(t *testing.T, d *testenv.Database, program crash.Program) {
 		command := program(kafka.Addrs[0], d.URL, "shop")
 		command.Args = append(command.Args, "-admin", admin)
 		p, err := process.Start(command, logs)
-		must(t, err)
+		testenv.Check(t, err)
 		t.Cleanup(p.Kill)
 		return p
 	}
@@ -80,7 +80,7 @@ func keepsContract(t *testing.T, d *testenv.Database, program crash.Program) {
 		for _, topic := range []string{applied, dead} {
 			var got []string
 			testenv.Eventually(t, "the records of "+topic, func() bool {
-				must(t, p.Alive())
+				testenv.Check(t, p.Alive())
 				got = nil
 				for _, r := range kafka.ReadAll(t, topic) {
 					got = append(got, string(r.Key)+" "+string(r.Value))
@@ -89,14 +89,14 @@ func keepsContract(t *testing.T, d *testenv.Database, program crash.Program) {
 			})
 			wantSame(t, topic, got, sent[topic])
 		}
-		must(t, p.Stop())
+		testenv.Check(t, p.Stop())
 		wantSame(t, "orders", d.Strings(t, "SELECT concat(order_id, ' ', status, ' ', version, ' ', total_cents, ' ', events) FROM orders"), wantRows)
 		var committed int64
 		for _, commit := range kafka.Committed(t, "shop", load.OrdersInput) {
 			committed += commit.At
 		}
 		groups, err := kafka.Admin.DescribeGroups(t.Context(), "shop")
-		must(t, err)
+		testenv.Check(t, err)
 		if left := len(groups["shop"].Members); committed != produced || left > 0 {
 			t.Errorf("after SIGTERM, %d of %d records are committed and the group has %d members", committed, produced, left)
 		}
@@ -114,7 +114,7 @@ func keepsContract(t *testing.T, d *testenv.Database, program crash.Program) {
 	first := start()
 	for _, path := range []string{"/readyz", "/healthz", "/metrics", "/"} {
 		testenv.Eventually(t, path+" to answer with 200", func() bool {
-			must(t, first.Alive())
+			testenv.Check(t, first.Alive())
 			response, err := http.Get("http://" + admin + path)
 			return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
 		})
@@ -135,7 +135,7 @@ func wantSame(t *testing.T, what string, got, want []string) {
 
 func freeAddr(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	testenv.Check(t, err)
 	defer listener.Close()
 	return listener.Addr().String()
 }

@@ -140,7 +140,7 @@ func TestTheDocumentedACLsAreNeededAndEnough(t *testing.T) {
 		w.allow(kadm.NewACLs().Topics(w.Topic+".DLT"), kadm.OpWrite)
 		w.Kafka.Produce(t, w.Record("malformed", "x"))
 		w.expect(before, w.produce(0, 3))
-		equal(t, "fences", m.counts().Fenced, 1)
+		testenv.Equal(t, "fences", m.counts().Fenced, 1)
 		testenv.Eventually(t, "the dead letter", func() bool { return len(w.Kafka.ReadAll(t, w.Topic+".DLT")) > 0 })
 	})
 }

@@ -42,11 +42,11 @@ func TestTotalsAreExactWhileMembersComeAndGo(t *testing.T) {
 			if c.protocol != "" {
 				groups, err := l.Kafka.Admin.DescribeGroups(t.Context(), l.Name)
 				l.must(err)
-				equal(t, "protocol", groups[l.Name].Protocol, c.protocol)
+				testenv.Equal(t, "protocol", groups[l.Name].Protocol, c.protocol)
 			} else {
 				groups, err := l.Kafka.Admin.DescribeConsumerGroups(t.Context(), l.Name)
 				l.must(err)
-				equal(t, "KIP-848 members", len(groups[l.Name].Members), 2)
+				testenv.Equal(t, "KIP-848 members", len(groups[l.Name].Members), 2)
 			}
 			l.join(c.usual)
 			second.stop()
@@ -109,8 +109,8 @@ func (l *load) join(options []kgo.Opt) member {
 func (l *load) check() {
 	want := int64(l.rounds * loadKeys)
 	testenv.Eventually(l.t, "all records", func() bool { return l.db.Int(l.t, "SELECT SUM(watermark) FROM pawl_progress") == want })
-	equal(l.t, "events", l.db.Int(l.t, "SELECT SUM(events) FROM totals"), want)
-	equal(l.t, "records out of order", l.db.Int(l.t, "SELECT SUM(misplaced) FROM totals"), 0)
+	testenv.Equal(l.t, "events", l.db.Int(l.t, "SELECT SUM(events) FROM totals"), want)
+	testenv.Equal(l.t, "records out of order", l.db.Int(l.t, "SELECT SUM(misplaced) FROM totals"), 0)
 }
 
 func TestAStaticMemberRestartsWithoutARebalance(t *testing.T) {
@@ -135,9 +135,9 @@ func TestAStaticMemberRestartsWithoutARebalance(t *testing.T) {
 		round()
 		w.expect(all)
 		restarted.stop()
-		equal(t, "takeovers", w.Logs.Count("took the partition over")-takeovers, 1)
-		equal(t, "records of the restarted member", restarted.counts().Handled, 1)
-		equal(t, "fences", stays.counts().Fenced, 0)
+		testenv.Equal(t, "takeovers", w.Logs.Count("took the partition over")-takeovers, 1)
+		testenv.Equal(t, "records of the restarted member", restarted.counts().Handled, 1)
+		testenv.Equal(t, "fences", stays.counts().Fenced, 0)
 	})
 }
 
@@ -196,8 +196,8 @@ func TestAFencedOwnerRetakesOnlyAfterConfirmation(t *testing.T) {
 			w.db.Exec(t, "UPDATE pawl_progress SET token = 42")
 			after := w.produce(0, 3)
 			testenv.Eventually(t, "two refusals", func() bool { return refusal.Hits() >= 2 || len(w.applied()) > 3 })
-			equal(t, "token", w.db.Int(t, "SELECT token FROM pawl_progress"), 42)
-			equal(t, "fences", m.counts().Fenced, 1)
+			testenv.Equal(t, "token", w.db.Int(t, "SELECT token FROM pawl_progress"), 42)
+			testenv.Equal(t, "fences", m.counts().Fenced, 1)
 
 			refusal.Remove()
 			w.expect(before, after)
@@ -227,7 +227,7 @@ func TestALateResultOfAFormerTenureIsDropped(t *testing.T) {
 	testenv.Eventually(t, "the moved call to be repeated", func() bool { return second.counts().Handled == 1 })
 	all = append(append(all, w.produce(0, 1)...), w.produce(1, 1)...)
 	w.awaitApplied(7)
-	equal(t, "calls beside the one that still runs", started.Load(), 2)
+	testenv.Equal(t, "calls beside the one that still runs", started.Load(), 2)
 
 	late.open()
 	w.expect(all)

@@ -111,11 +111,11 @@ func TestABacklogBeyondTheDecompressionBudgetArrivesWhole(t *testing.T) {
 	rig.Start(t, consumer.Run)
 	testenv.Eventually(t, "all records", func() bool { return consumer.Counts(g.Topic).Handled >= partitions*records })
 	for i := range sums {
-		equal(t, "sum of offsets", sums[i].Load(), records*(records+1)/2)
+		testenv.Equal(t, "sum of offsets", sums[i].Load(), records*(records+1)/2)
 	}
 	// A fetch can begin while the poll that ends the last one is still counted.
 	if peak := held.peak.Load() >> 20; peak > 2*17 {
 		t.Errorf("the client held %d MiB", peak)
 	}
-	equal(t, "errors in the log", g.Logs.Count("cannot be fetched"), 0)
+	testenv.Equal(t, "errors in the log", g.Logs.Count("cannot be fetched"), 0)
 }

@@ -35,7 +35,7 @@ func TestProgressPassesMarkersAndAbortedRecords(t *testing.T) {
 	w.join(kgo.FetchIsolationLevel(kgo.ReadUncommitted()), kgo.ConsumeResetOffset(kgo.NewOffset().AtEnd()), kgo.WithContext(ended))
 	w.awaitCommit(w.Topic, 0, 16)
 	w.expect(first, second)
-	equal(t, "bytes of done ranges", w.db.Int(t, "SELECT LENGTH(done) FROM pawl_progress"), 0)
+	testenv.Equal(t, "bytes of done ranges", w.db.Int(t, "SELECT LENGTH(done) FROM pawl_progress"), 0)
 }
 
 func (w *world) deleteBelow(offset int64) {
@@ -53,7 +53,7 @@ func TestRecordsThatRetentionDeletedAreReportedAsLost(t *testing.T) {
 	w.deleteBelow(100)
 	m := w.join()
 	w.expect(before, later[60:])
-	equal(t, "lost", m.counts().Lost, 60)
+	testenv.Equal(t, "lost", m.counts().Lost, 60)
 	w.awaitLog("retention has deleted")
 }
 
@@ -78,7 +78,7 @@ func TestFallingOutOfRangeSkipsNothingThatStillExists(t *testing.T) {
 	// Offset 2 is deleted too, but it was in memory by then.
 	slow.open()
 	w.expect(before, later[10:])
-	equal(t, "lost", m.counts().Lost, 10)
+	testenv.Equal(t, "lost", m.counts().Lost, 10)
 }
 
 func TestARecreatedTopicIsReadFromItsStart(t *testing.T) {
@@ -101,7 +101,7 @@ func TestARecreatedTopicIsReadFromItsStart(t *testing.T) {
 					}
 					w.expect(all)
 				}
-				equal(t, "recreated partitions", m.counts().Recreated, 5)
+				testenv.Equal(t, "recreated partitions", m.counts().Recreated, 5)
 			})
 		}
 	})
@@ -114,7 +114,7 @@ func TestATopicRecreatedWhileNoMemberRunsIsReadFromItsStart(t *testing.T) {
 	after := w.produce(0, 8)
 	m := w.join()
 	w.expect(before, after)
-	equal(t, "recreated partitions", m.counts().Recreated, 1)
+	testenv.Equal(t, "recreated partitions", m.counts().Recreated, 1)
 }
 
 func TestAddedPartitionsAreReadFromTheirStart(t *testing.T) {
@@ -138,7 +138,7 @@ func TestANullValueIsATombstone(t *testing.T) {
 		return nil
 	})
 	w.expect([]int{0})
-	equal(t, "tombstone", tombstone.Load(), true)
+	testenv.Equal(t, "tombstone", tombstone.Load(), true)
 }
 
 // The broker comes back from an older copy of its disk, as a replica that lagged
@@ -176,7 +176,7 @@ func TestATruncatedLogCutsProgressBack(t *testing.T) {
 				m = w.join()
 			}
 			w.expect(kept, lost, regrown)
-			equal(t, "truncated offsets", m.counts().Truncated, 5)
+			testenv.Equal(t, "truncated offsets", m.counts().Truncated, 5)
 			w.awaitLog("the log was truncated")
 		})
 	}

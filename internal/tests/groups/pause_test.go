@@ -17,6 +17,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/rig"
+	"github.com/pawl/pawl/internal/testenv"
 )
 
 const sleeperVariable = "PAWL_TEST_SLEEPER"
@@ -69,7 +70,7 @@ func TestAProcessThatWasPausedStartsNoCallFromItsOldBuffer(t *testing.T) {
 		w.awaitLog("called 10.")
 		w.awaitCommit(w.Topic, 0, 11)
 		for _, n := range numbers[1:] {
-			equal(t, "repeats", w.Logs.Count(fmt.Sprintf("called %d.", n)), 0)
+			testenv.Equal(t, "repeats", w.Logs.Count(fmt.Sprintf("called %d.", n)), 0)
 		}
 		w.awaitLog("the process was paused")
 	})

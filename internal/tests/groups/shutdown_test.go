@@ -55,7 +55,7 @@ func TestAConsumerThatStopsWhileJoiningLeavesNoMemberBehind(t *testing.T) {
 	joining := w.join()
 	testenv.Eventually(t, "the join", func() bool { return members() == 2 })
 	joining.stop()
-	equal(t, "members", members(), 1)
+	testenv.Equal(t, "members", members(), 1)
 }
 
 func TestAKeyStaysInOrderAcrossAShutdown(t *testing.T) {
@@ -138,7 +138,7 @@ func TestWorkResumesAfterABrokerOutage(t *testing.T) {
 		}
 		proxy.Up()
 		w.expect(before, during)
-		equal(t, "dead letters", m.counts().DeadLetters, 0)
+		testenv.Equal(t, "dead letters", m.counts().DeadLetters, 0)
 	})
 }
 

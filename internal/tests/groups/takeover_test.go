@@ -49,10 +49,10 @@ func TestTheMirrorNeverRunsAheadOfTheDatabase(t *testing.T) {
 		w.awaitCommit(clock, 0, round+1)
 	}
 	commit := w.Kafka.Committed(t, w.Name, w.Topic)[0]
-	equal(t, "Kafka's offset", commit.At, 5)
+	testenv.Equal(t, "Kafka's offset", commit.At, 5)
 	topics, err := w.Kafka.Admin.ListTopics(t.Context(), w.Topic)
 	w.must(err)
-	equal(t, "stamp", commit.Metadata, "pawl:1:store:"+progress.TopicID(topics[w.Topic].ID).String())
+	testenv.Equal(t, "stamp", commit.Metadata, "pawl:1:store:"+progress.TopicID(topics[w.Topic].ID).String())
 
 	w.db.Exec(t, "DROP TRIGGER refuse")
 	w.expect(before, after, []int{-1, -1})
@@ -75,7 +75,7 @@ func TestAForeignCommitAheadKeepsTheDoneRangesAboveIt(t *testing.T) {
 	m := w.joinCalling(w.hasty(), holding(2))
 	w.awaitApplied(9)
 	m.stop()
-	equal(t, "the mirrored watermark", w.Kafka.Committed(t, w.Name, w.Topic)[0].At, 2)
+	testenv.Equal(t, "the mirrored watermark", w.Kafka.Committed(t, w.Name, w.Topic)[0].At, 2)
 	w.commit(5)
 	w.join()
 	w.expect(numbers[:2], numbers[3:], w.produce(0, 1))
@@ -117,7 +117,7 @@ func TestExpiredGroupOffsetsChangeNothing(t *testing.T) {
 	w, numbers := consumed(t, 5)
 	deleted, err := w.Kafka.Admin.DeleteOffsets(t.Context(), w.Name, kadm.TopicsSet{w.Topic: {0: {}}})
 	w.must(err, deleted.Error())
-	equal(t, "commits", len(w.Kafka.Committed(t, w.Name, w.Topic)), 0)
+	testenv.Equal(t, "commits", len(w.Kafka.Committed(t, w.Name, w.Topic)), 0)
 	later := w.produce(0, 5)
 	w.options.StartAtEnd = true
 	w.join()
@@ -140,7 +140,7 @@ func TestARestoredBackupIsAppliedAgainFromItsOwnProgress(t *testing.T) {
 		// No record comes to show the idle consumer what has happened.
 		restore()
 		w.expect(old, recent)
-		equal(t, "fences", m.counts().Fenced, 1)
+		testenv.Equal(t, "fences", m.counts().Fenced, 1)
 		w.awaitLog("as after a restored backup")
 
 		m.stop()
@@ -164,8 +164,8 @@ func TestAGroupPointedAtTheWrongDatabaseStartsNowhere(t *testing.T) {
 			m := join(w)
 			w.awaitLog("wrong database", "pawl offsets reset")
 			m.stop()
-			equal(t, "records in the wrong database", len(w.applied()), 0)
-			equal(t, "Kafka's offset", w.Kafka.Committed(t, w.Name, w.Topic)[0].At, 5)
+			testenv.Equal(t, "records in the wrong database", len(w.applied()), 0)
+			testenv.Equal(t, "Kafka's offset", w.Kafka.Committed(t, w.Name, w.Topic)[0].At, 5)
 
 			w.db = right
 			w.join()
@@ -216,7 +216,7 @@ func TestANewTopicWithAForeignCommitStopsAndAsks(t *testing.T) {
 	m := w.join()
 	w.awaitLog("mirrored cluster")
 	m.stop()
-	equal(t, "applied records", len(w.applied()), len(before))
+	testenv.Equal(t, "applied records", len(w.applied()), len(before))
 }
 
 func TestStartAtEndSkipsOnlyWhatANewGroupFinds(t *testing.T) {
@@ -308,7 +308,7 @@ func TestALeaderlessPartitionIsReportedWhileTheOthersGoOn(t *testing.T) {
 	w.join()
 	w.awaitApplied(len(flowing))
 	w.awaitLog("partitions have no leader", "partitions [0]")
-	equal(t, "applied records", len(w.applied()), len(flowing))
+	testenv.Equal(t, "applied records", len(w.applied()), len(flowing))
 	elected.Store(true)
 	w.expect(held, flowing)
 }

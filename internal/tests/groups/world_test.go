@@ -252,13 +252,6 @@ func (w *world) must(errs ...error) {
 	}
 }
 
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}
-
 // dialing sends each connection where route says, whatever the broker advertises.
 func dialing(route func(addr string) string) kgo.Opt {
 	return kgo.Dialer(func(ctx context.Context, network, addr string) (net.Conn, error) {

@@ -74,10 +74,10 @@ func TestOnlyTheSeventhOfTenIsDeadLetteredWithSpringsHeaders(t *testing.T) {
 			return nil
 		})
 		testenv.Eventually(t, "the other nine", func() bool { return counts().Handled == 9 })
-		equal(t, "dead letters", counts().DeadLetters, 1)
+		testenv.Equal(t, "dead letters", counts().DeadLetters, 1)
 
 		letter := awaitRecords(t, f.Kafka, source+".DLT", 1)[0]
-		equal(t, "the record", []any{letter.Partition, letter.Key, letter.Value, letter.Headers[:2]}, []any{bad.Partition, bad.Key, bad.Value, bad.Headers})
+		testenv.Equal(t, "the record", []any{letter.Partition, letter.Key, letter.Value, letter.Headers[:2]}, []any{bad.Partition, bad.Key, bad.Value, bad.Headers})
 		for name, want := range map[string]string{
 			"original-topic": source, "original-consumer-group": f.Name,
 			"original-partition": "\x00\x00\x00\x01", "original-offset": "\x00\x00\x00\x00\x00\x00\x00\x06",
@@ -86,19 +86,19 @@ func TestOnlyTheSeventhOfTenIsDeadLetteredWithSpringsHeaders(t *testing.T) {
 			"exception-fqcn":          "pawl.RetriesExhausted", "exception-cause-fqcn": "*errors.errorString",
 			"exception-message": "charging: context canceled",
 		} {
-			equal(t, name, header(letter, "kafka_dlt-"+name), want)
+			testenv.Equal(t, name, header(letter, "kafka_dlt-"+name), want)
 		}
 		// Retention counts from the timestamp, and the record is a month old.
-		equal(t, "the dead letter is new", time.Since(letter.Timestamp) < time.Hour, true)
+		testenv.Equal(t, "the dead letter is new", time.Since(letter.Timestamp) < time.Hour, true)
 
 		described, err := f.Kafka.Admin.DescribeTopicConfigs(t.Context(), source+".DLT")
-		check(t, err)
+		testenv.Check(t, err)
 		configs := map[string]string{}
 		for _, config := range described[0].Configs {
 			configs[config.Key] = config.MaybeValue()
 		}
-		equal(t, "the size limit", configs["max.message.bytes"], "3016384")
-		equal(t, "the cleanup policy", configs["cleanup.policy"], "delete")
+		testenv.Equal(t, "the size limit", configs["max.message.bytes"], "3016384")
+		testenv.Equal(t, "the cleanup policy", configs["cleanup.policy"], "delete")
 	})
 }
 
@@ -109,7 +109,7 @@ func TestADeadLetterArrivesInATopicWithFewerPartitions(t *testing.T) {
 		f.start(f.Topic, always(pawl.Permanent(errors.New("no"))))
 		for _, letter := range awaitRecords(t, f.Kafka, f.Topic+".DLT", 2) {
 			wasNull := strings.HasSuffix(header(letter, "kafka_dlt-original-offset"), "\x00")
-			equal(t, "null key and value", []bool{letter.Key == nil, letter.Value == nil}, []bool{wasNull, wasNull})
+			testenv.Equal(t, "null key and value", []bool{letter.Key == nil, letter.Value == nil}, []bool{wasNull, wasNull})
 		}
 	})
 }
@@ -123,8 +123,8 @@ func TestARecordNearTheSizeLimitIsKeptWholeAndItsErrorIsCut(t *testing.T) {
 		f.Kafka.Produce(t, &kgo.Record{Topic: source, Value: value})
 		f.start(source, always(errors.New(text)))
 		letter := awaitRecords(t, f.Kafka, source+".DLT", 1)[0]
-		equal(t, "the value", letter.Value, value)
-		equal(t, "the error", header(letter, "kafka_dlt-exception-message"), text[:120])
+		testenv.Equal(t, "the value", letter.Value, value)
+		testenv.Equal(t, "the error", header(letter, "kafka_dlt-exception-message"), text[:120])
 	})
 }
 
@@ -143,13 +143,13 @@ func TestADeadLetterThatIsRefusedIsReportedAndNotLost(t *testing.T) {
 		f.Kafka.ProduceTo(t, f.Record("good", "v"))
 		testenv.Eventually(t, "another key to go on", func() bool { return counts().Handled == 1 })
 		if strings.HasSuffix(t.Name(), "no_store") {
-			equal(t, "the committed offset", f.Kafka.Committed(t, f.Name, f.Topic)[0].At, 0)
+			testenv.Equal(t, "the committed offset", f.Kafka.Committed(t, f.Name, f.Topic)[0].At, 0)
 		}
 
 		setConfig(t, f.Kafka, f.Topic+".DLT", "max.message.bytes", "100000")
 		letter := awaitRecords(t, f.Kafka, f.Topic+".DLT", 1)[0]
-		equal(t, "the value", letter.Value, bad.Value)
-		equal(t, "the error", header(letter, "kafka_dlt-exception-message"), "the reason")
+		testenv.Equal(t, "the value", letter.Value, bad.Value)
+		testenv.Equal(t, "the error", header(letter, "kafka_dlt-exception-message"), "the reason")
 	})
 }
 
@@ -172,12 +172,12 @@ func TestAMalformedValueIsDeadLetteredOnceMoreByAConsumerOfDeadLetters(t *testin
 
 	last := awaitRecords(t, g.Kafka, twice, 1)[0]
 	first := *origin.Load()
-	equal(t, "the origin", []any{first.Group, first.Topic, first.Offset, first.Timestamp.UnixMilli(), first.ErrorType, first.Attempts},
+	testenv.Equal(t, "the origin", []any{first.Group, first.Topic, first.Offset, first.Timestamp.UnixMilli(), first.ErrorType, first.Attempts},
 		[]any{g.Name, g.Topic, int64(1), bad.Timestamp.UnixMilli(), "pawl.Malformed", 1})
 	second, _ := (&pawl.Record{Headers: last.Headers}).Origin()
-	equal(t, "the second failure", []any{second.Topic, second.Offset, second.ErrorType, second.Stack != "", last.Value},
+	testenv.Equal(t, "the second failure", []any{second.Topic, second.Offset, second.ErrorType, second.Stack != "", last.Value},
 		[]any{g.Topic, int64(1), "pawl.Panic", true, bad.Value})
-	equal(t, "the log holds the value", g.Logs.Contains("secret"), false)
+	testenv.Equal(t, "the log holds the value", g.Logs.Contains("secret"), false)
 }
 
 func TestDeadLetterTopicsThatFormACircleAreRefused(t *testing.T) {
@@ -206,14 +206,14 @@ func TestHeadersDoNotGrowOverFiftyRounds(t *testing.T) {
 		for round := range 50 {
 			f.Kafka.Produce(t, &kgo.Record{Topic: f.Topic, Key: []byte("k"), Headers: headers})
 			fetches := reader.PollRecords(ctx, 1)
-			check(t, fetches.Err())
+			testenv.Check(t, fetches.Err())
 			if headers = fetches.Records()[0].Headers; round == 0 {
 				first = headers
 			}
 		}
-		equal(t, "headers", len(headers), len(first))
+		testenv.Equal(t, "headers", len(headers), len(first))
 		for _, h := range first {
-			equal(t, h.Key, header(&kgo.Record{Headers: headers}, h.Key), string(h.Value))
+			testenv.Equal(t, h.Key, header(&kgo.Record{Headers: headers}, h.Key), string(h.Value))
 		}
 	})
 }

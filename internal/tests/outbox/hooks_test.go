@@ -59,8 +59,8 @@ func TestHooksRunOnceAfterACommitAndNeverAfterARollback(t *testing.T) {
 		stop := rig.Start(t, consumer.Run)
 		awaitDone(t, a.Topic, 7, consumer)
 		stop()
-		equal(t, "hooks", ran.sorted(), []string{"1", "2", "3", "4"})
-		equal(t, "hooks that did not see the commit", consumer.Counts(a.Topic).HookFailures, 0)
+		testenv.Equal(t, "hooks", ran.sorted(), []string{"1", "2", "3", "4"})
+		testenv.Equal(t, "hooks that did not see the commit", consumer.Counts(a.Topic).HookFailures, 0)
 	})
 }
 
@@ -85,10 +85,10 @@ func TestHooksAndPublishesHappenOnceWhenTheReplyToCommitIsLost(t *testing.T) {
 		a.Kafka.Produce(t, series(a.Topic, "k", want...)...)
 		stop := rig.Start(t, consumer.Run)
 		awaitDone(t, a.Topic, 3, consumer)
-		equal(t, "downstream", firstDeliveries(a.relayed(t, out))["k"], want)
+		testenv.Equal(t, "downstream", firstDeliveries(a.relayed(t, out))["k"], want)
 		stop()
-		equal(t, "faults", proxy.Faults(), 3)
-		equal(t, "hooks", ran.sorted(), want)
+		testenv.Equal(t, "faults", proxy.Faults(), 3)
+		testenv.Equal(t, "hooks", ran.sorted(), want)
 	})
 }
 
@@ -139,7 +139,7 @@ func TestHooksThatFallBehindPauseTheTopicAndNoneIsDropped(t *testing.T) {
 		return nil
 	}, options{BatchRecords: 1})
 	awaitLog(t, a.Group, "hooks are behind")
-	equal(t, "records committed while no hook could end", consumer.Counts(a.Topic).Handled, 11)
+	testenv.Equal(t, "records committed while no hook could end", consumer.Counts(a.Topic).Handled, 11)
 	// The relay shows that the consumer has had time to go on, if it would.
 	a.publish(t, to(a.Kafka.Topic(t, 1), "k", "v"))
 	a.awaitRows(t, "pawl_outbox", 0)
@@ -168,5 +168,5 @@ func TestHooksThatCannotStartBeforeTheShutdownEndsAreCounted(t *testing.T) {
 	stop := rig.Start(t, consumer.Run)
 	testenv.Eventually(t, "the workers to be busy", func() bool { return started.Load() == 32 })
 	stop()
-	equal(t, "dropped", consumer.Counts(a.Topic).HooksDropped, hooks-32)
+	testenv.Equal(t, "dropped", consumer.Counts(a.Topic).HooksDropped, hooks-32)
 }

@@ -60,11 +60,11 @@ func TestDuplicatesInABatchAreSkippedAndCounted(t *testing.T) {
 		}
 		rig.Start(t, consumer.Run)
 		for _, topic := range topics {
-			equal(t, "counts", awaitDone(t, topic, 8, consumer), pawl.Counts{Handled: 5, Duplicates: 3})
+			testenv.Equal(t, "counts", awaitDone(t, topic, 8, consumer), pawl.Counts{Handled: 5, Duplicates: 3})
 		}
 		for _, kind := range []string{"apply", "batch", "call"} {
 			for value, want := range map[string]int64{"a": 1, "b": 1, "c": 1, "": 2} {
-				equal(t, kind+":"+value, a.db.Int(t, "SELECT COUNT(*) FROM effects WHERE name = ?", kind+":"+value), want)
+				testenv.Equal(t, kind+":"+value, a.db.Int(t, "SELECT COUNT(*) FROM effects WHERE name = ?", kind+":"+value), want)
 			}
 		}
 	})
@@ -81,7 +81,7 @@ func TestInboxKeysAreTheSameOnlyIfTheirBytesAre(t *testing.T) {
 		n := int64(len(keys))
 		for round := range int64(2) {
 			a.Kafka.Produce(t, series(a.Topic, "k", keys...)...)
-			equal(t, "counts", awaitDone(t, a.Topic, (round+1)*n, consumer), pawl.Counts{Handled: n, Duplicates: round * n})
+			testenv.Equal(t, "counts", awaitDone(t, a.Topic, (round+1)*n, consumer), pawl.Counts{Handled: n, Duplicates: round * n})
 		}
 	})
 }
@@ -112,9 +112,9 @@ func TestDuplicatesOnAnotherInstanceAreSkipped(t *testing.T) {
 			records = append(records, &kgo.Record{Topic: a.Topic, Partition: int32(i % 2), Value: fmt.Append(nil, i/2)})
 		}
 		a.Kafka.ProduceTo(t, records...)
-		equal(t, "duplicates", awaitDone(t, a.Topic, sent+2*events, consumers...).Duplicates, events)
-		equal(t, "effects", a.rows(t, "effects"), events)
-		equal(t, "distinct effects", a.db.Int(t, "SELECT COUNT(DISTINCT name) FROM effects"), events)
+		testenv.Equal(t, "duplicates", awaitDone(t, a.Topic, sent+2*events, consumers...).Duplicates, events)
+		testenv.Equal(t, "effects", a.rows(t, "effects"), events)
+		testenv.Equal(t, "distinct effects", a.db.Int(t, "SELECT COUNT(DISTINCT name) FROM effects"), events)
 	})
 }
 
@@ -130,7 +130,7 @@ func TestInboxKeysAreSharedOnlyWithinANamedScope(t *testing.T) {
 		consumer := rig.New(t, a.store, config)
 		pawl.Apply(consumer, a.Topic, nothing, options{InboxKey: byValue, InboxScope: step.scope})
 		rig.Start(t, consumer.Run)
-		equal(t, fmt.Sprint("duplicates of group ", i), awaitDone(t, a.Topic, 1, consumer).Duplicates, step.duplicates)
+		testenv.Equal(t, fmt.Sprint("duplicates of group ", i), awaitDone(t, a.Topic, 1, consumer).Duplicates, step.duplicates)
 	}
 }
 
@@ -160,10 +160,10 @@ func TestARecordThatDoesNotSucceedLeavesNoInboxKey(t *testing.T) {
 		a.Kafka.ProduceTo(t, a.Record("error", "1"), a.Record("statement", "2"), a.Record("once", "3"), a.Record("put off", "4"),
 			a.Record("error", "5"), a.Record("twin of 5", "5"))
 		awaitDone(t, a.Topic, 6, consumer)
-		equal(t, "keys", a.rows(t, "pawl_inbox"), 3)
+		testenv.Equal(t, "keys", a.rows(t, "pawl_inbox"), 3)
 		a.Kafka.ProduceTo(t, a.Record("second 1", "1"), a.Record("second 2", "2"), a.Record("second 3", "3"), a.Record("second 4", "4"))
 		awaitDone(t, a.Topic, 10, consumer)
-		equal(t, "effects", a.effects(t), []string{"once", "put off", "second 1", "second 2", "twin of 5"})
+		testenv.Equal(t, "effects", a.effects(t), []string{"once", "put off", "second 1", "second 2", "twin of 5"})
 	})
 }
 
@@ -194,7 +194,7 @@ func TestADuplicateIsNotDoneWhileTheFirstClaimCanRollBack(t *testing.T) {
 		<-claimed
 		a.Kafka.ProduceTo(t, &kgo.Record{Topic: a.Topic, Partition: 1})
 		awaitDone(t, a.Topic, 2, consumer)
-		equal(t, "effects", a.effects(t), []string{"twin"})
+		testenv.Equal(t, "effects", a.effects(t), []string{"twin"})
 	})
 }
 
@@ -210,9 +210,9 @@ func TestACallIsNotMadeForAKeyInTheInbox(t *testing.T) {
 	}, options{InboxKey: byValue})
 	a.Kafka.Produce(t, series(a.Topic, "k", "event", "event", "event")...)
 	rig.Start(t, consumer.Run)
-	equal(t, "counts", awaitDone(t, a.Topic, 3, consumer), pawl.Counts{DeadLetters: 1, Handled: 1, Duplicates: 1})
-	equal(t, "calls", len(keys), 2)
-	equal(t, "the idempotency key", <-keys, <-keys)
+	testenv.Equal(t, "counts", awaitDone(t, a.Topic, 3, consumer), pawl.Counts{DeadLetters: 1, Handled: 1, Duplicates: 1})
+	testenv.Equal(t, "calls", len(keys), 2)
+	testenv.Equal(t, "the idempotency key", <-keys, <-keys)
 }
 
 func TestADuplicateJustBeforeItsKeyExpiresIsDropped(t *testing.T) {
@@ -221,7 +221,7 @@ func TestADuplicateJustBeforeItsKeyExpiresIsDropped(t *testing.T) {
 		a.Kafka.Produce(t, a.Record("k", "old"))
 		awaitDone(t, a.Topic, 1, consumer)
 		keep := time.Until(time.UnixMilli(a.db.Int(t, "SELECT expires_at FROM pawl_inbox")))
-		equal(t, "the default time", keep.Round(time.Hour), 14*24*time.Hour)
+		testenv.Equal(t, "the default time", keep.Round(time.Hour), 14*24*time.Hour)
 
 		age := func(d time.Duration) {
 			a.db.Exec(t, "UPDATE pawl_inbox SET expires_at = expires_at - ?", d.Milliseconds())
@@ -233,9 +233,9 @@ func TestADuplicateJustBeforeItsKeyExpiresIsDropped(t *testing.T) {
 		a.awaitRows(t, "pawl_inbox", 1)
 
 		a.Kafka.Produce(t, a.Record("k", "nearly"))
-		equal(t, "counts", awaitDone(t, a.Topic, 3, consumer), pawl.Counts{Handled: 2, Duplicates: 1})
+		testenv.Equal(t, "counts", awaitDone(t, a.Topic, 3, consumer), pawl.Counts{Handled: 2, Duplicates: 1})
 		a.Kafka.Produce(t, a.Record("k", "old"))
-		equal(t, "counts", awaitDone(t, a.Topic, 4, consumer), pawl.Counts{Handled: 3, Duplicates: 1})
+		testenv.Equal(t, "counts", awaitDone(t, a.Topic, 4, consumer), pawl.Counts{Handled: 3, Duplicates: 1})
 	})
 }
 
@@ -269,8 +269,8 @@ func TestConsumingGoesOnWhileManyInboxKeysExpire(t *testing.T) {
 			})
 			midway = midway || left > 0
 		}
-		equal(t, "a record was done while the sweep was under way", midway, true)
-		equal(t, "keys", a.rows(t, "pawl_inbox"), sent)
-		equal(t, "failures", consumer.Counts(a.Topic).Failures, 0)
+		testenv.Equal(t, "a record was done while the sweep was under way", midway, true)
+		testenv.Equal(t, "keys", a.rows(t, "pawl_inbox"), sent)
+		testenv.Equal(t, "failures", consumer.Counts(a.Topic).Failures, 0)
 	})
 }

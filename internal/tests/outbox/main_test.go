@@ -8,7 +8,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"reflect"
 	"strconv"
 	"testing"
 	"time"
@@ -50,7 +49,7 @@ func newApp(t *testing.T, d *testenv.Database) *app {
 		err = a.store.Migrate(t.Context())
 		return !errors.Is(err, context.DeadlineExceeded)
 	})
-	check(t, err)
+	testenv.Check(t, err)
 	return a
 }
 
@@ -98,16 +97,16 @@ func (a *app) relay(t *testing.T, opts ...kgo.Opt) (stop func()) {
 func (a *app) begin(t *testing.T, records ...*kgo.Record) *sql.Tx {
 	t.Helper()
 	own, err := a.pool.BeginTx(t.Context(), nil)
-	check(t, err)
+	testenv.Check(t, err)
 	for _, r := range records {
-		check(t, a.store.Publish(t.Context(), own, r.Topic, r.Key, r.Value, r.Headers...))
+		testenv.Check(t, a.store.Publish(t.Context(), own, r.Topic, r.Key, r.Value, r.Headers...))
 	}
 	return own
 }
 
 func (a *app) publish(t *testing.T, records ...*kgo.Record) {
 	t.Helper()
-	check(t, a.begin(t, records...).Commit())
+	testenv.Check(t, a.begin(t, records...).Commit())
 }
 
 func (a *app) rows(t *testing.T, table string) int64 {
@@ -151,8 +150,8 @@ func awaitDone[T any](t *testing.T, topic string, n int64, consumers ...*pawl.Co
 func setConfig(t *testing.T, broker *testenv.Broker, topic, name, value string) {
 	t.Helper()
 	altered, err := broker.Admin.AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: name, Value: &value}}, topic)
-	check(t, err)
-	check(t, altered[0].Err)
+	testenv.Check(t, err)
+	testenv.Check(t, altered[0].Err)
 }
 
 func to(topic, key, value string) *kgo.Record {
@@ -200,18 +199,4 @@ func series(topic, key string, values ...string) (records []*kgo.Record) {
 		records = append(records, to(topic, key, value))
 	}
 	return records
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("%s:\n got %.600s\nwant %.600s", what, fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want))
-	}
 }

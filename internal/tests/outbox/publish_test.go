@@ -32,10 +32,10 @@ func TestARecordIsPublishedOnlyIfItsTransactionCommits(t *testing.T) {
 			}
 			return err
 		}, options{Retry: quickRetry})
-		check(t, a.begin(t, to(out, "own", "rolled back")).Rollback())
+		testenv.Check(t, a.begin(t, to(out, "own", "rolled back")).Rollback())
 		a.publish(t, series(out, "own", "1", "2")...)
 		awaitDone(t, a.Topic, 6, consumer)
-		equal(t, "downstream", firstDeliveries(a.relayed(t, out)), map[string][]string{"k": {"1", "2", "3"}, "own": {"1", "2"}})
+		testenv.Equal(t, "downstream", firstDeliveries(a.relayed(t, out)), map[string][]string{"k": {"1", "2", "3"}, "own": {"1", "2"}})
 	})
 }
 
@@ -59,7 +59,7 @@ func TestPublishedBytesArriveAsTheyWere(t *testing.T) {
 		for _, r := range a.relayed(t, out)[:len(want)] {
 			got = append(got, kgo.Record{Key: r.Key, Value: r.Value, Headers: append([]pawl.Header(nil), r.Headers[:len(r.Headers)-1]...)})
 		}
-		equal(t, "records", got, want)
+		testenv.Equal(t, "records", got, want)
 	})
 }
 
@@ -74,9 +74,9 @@ func TestKeysArePlacedAsJavaPlacesThem(t *testing.T) {
 	}
 	a.relay(t, kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
 	records := a.relayed(t, out)
-	equal(t, "keys", len(firstDeliveries(records)), len(hashes))
+	testenv.Equal(t, "keys", len(firstDeliveries(records)), len(hashes))
 	for _, r := range records {
-		equal(t, "the partition of "+string(r.Key), r.Partition, hashes[string(r.Key)]&math.MaxInt32%partitions)
+		testenv.Equal(t, "the partition of "+string(r.Key), r.Partition, hashes[string(r.Key)]&math.MaxInt32%partitions)
 	}
 }
 
@@ -88,10 +88,10 @@ func TestARepeatCarriesTheSameIDAndADownstreamInboxDropsIt(t *testing.T) {
 	// The copy stands for a relay that died before it could delete the rows.
 	a.db.Exec(t, "INSERT INTO pawl_outbox (records, size, created_at, body) SELECT records, size, created_at, body FROM pawl_outbox")
 	consumer := a.apply(t, nothing, options{InboxKey: func(m message) string { return m.ID() }})
-	equal(t, "handled", awaitDone(t, a.Topic, 4, consumer).Handled, 2)
+	testenv.Equal(t, "handled", awaitDone(t, a.Topic, 4, consumer).Handled, 2)
 	for _, r := range a.relayed(t, a.Topic) {
-		equal(t, "headers", len(r.Headers), 1)
-		check(t, uuid.Validate(header(r, pawl.IDHeader)))
+		testenv.Equal(t, "headers", len(r.Headers), 1)
+		testenv.Check(t, uuid.Validate(header(r, pawl.IDHeader)))
 	}
 }
 
@@ -101,15 +101,15 @@ func TestPublishRefusesWhatKafkaNeverWouldTake(t *testing.T) {
 	publish := func(topic string, size int, headers ...pawl.Header) error {
 		return a.store.Publish(t.Context(), own, topic, nil, make([]byte, size), headers...)
 	}
-	equal(t, "a large value", errors.Is(publish(a.Topic, 1_000_000), pawl.ErrTooLarge), true)
-	equal(t, "a large header", errors.Is(publish(a.Topic, 0, pawl.Header{Value: make([]byte, 1_000_000)}), pawl.ErrTooLarge), true)
+	testenv.Equal(t, "a large value", errors.Is(publish(a.Topic, 1_000_000), pawl.ErrTooLarge), true)
+	testenv.Equal(t, "a large header", errors.Is(publish(a.Topic, 0, pawl.Header{Value: make([]byte, 1_000_000)}), pawl.ErrTooLarge), true)
 	for _, topic := range []string{"", ".", "a b", "a/b"} {
-		equal(t, fmt.Sprintf("topic %q is refused", topic), publish(topic, 0) != nil, true)
+		testenv.Equal(t, fmt.Sprintf("topic %q is refused", topic), publish(topic, 0) != nil, true)
 	}
 	a.store.MaxPublishBytes = math.MaxInt
-	equal(t, "more than the relay can carry", errors.Is(publish(a.Topic, 64<<20), pawl.ErrTooLarge), true)
-	check(t, own.Commit())
-	equal(t, "rows", a.rows(t, "pawl_outbox"), 0)
+	testenv.Equal(t, "more than the relay can carry", errors.Is(publish(a.Topic, 64<<20), pawl.ErrTooLarge), true)
+	testenv.Check(t, own.Commit())
+	testenv.Equal(t, "rows", a.rows(t, "pawl_outbox"), 0)
 }
 
 func TestAHandlerThatIgnoresARefusalAtPublishStillFails(t *testing.T) {
@@ -123,8 +123,8 @@ func TestAHandlerThatIgnoresARefusalAtPublishStillFails(t *testing.T) {
 		return nil
 	}, options{})
 	awaitDone(t, a.Topic, 1, consumer)
-	equal(t, "attempts", header(a.relayed(t, a.Topic+".DLT")[0], "pawl-dlt-attempts"), "1")
-	equal(t, "published", len(a.relayed(t, out)), 0)
+	testenv.Equal(t, "attempts", header(a.relayed(t, a.Topic+".DLT")[0], "pawl-dlt-attempts"), "1")
+	testenv.Equal(t, "published", len(a.relayed(t, out)), 0)
 }
 
 func TestInboxAndOutboxWorkOnAPgxPool(t *testing.T) {
@@ -143,15 +143,15 @@ func TestInboxAndOutboxWorkOnAPgxPool(t *testing.T) {
 			a.relay(t)
 
 			a.Kafka.Produce(t, series(a.Topic, "k", "1", "2", "1", "\x00\xff")...)
-			check(t, pgx.BeginFunc(t.Context(), pool, func(own pgx.Tx) error {
+			testenv.Check(t, pgx.BeginFunc(t.Context(), pool, func(own pgx.Tx) error {
 				return store.Publish(t.Context(), own, out, []byte("own"), []byte("1"))
 			}))
 			awaitDone(t, a.Topic, 4, consumer)
 			a.awaitRows(t, "pawl_outbox_held", 3)
 			a.Kafka.CreateTopic(t, late, 1)
 			want := []string{"1", "2", "\x00\xff"}
-			equal(t, "downstream", firstDeliveries(a.relayed(t, out)), map[string][]string{"k": want, "own": {"1"}})
-			equal(t, "the late topic", firstDeliveries(a.relayed(t, late))["k"], want)
+			testenv.Equal(t, "downstream", firstDeliveries(a.relayed(t, out)), map[string][]string{"k": want, "own": {"1"}})
+			testenv.Equal(t, "the late topic", firstDeliveries(a.relayed(t, late))["k"], want)
 		})
 	}
 }

@@ -25,12 +25,12 @@ func TestARecordThatIsTooLargeHoldsOnlyItsKeyAndDrainsInOrder(t *testing.T) {
 		awaitLog(t, a.Group, "MESSAGE_TOO_LARGE")
 		a.publish(t, to(out, "held", "3"), to(out, "free", "3"), a.Record("held", "another topic"))
 		a.awaitRows(t, "pawl_outbox", 0)
-		equal(t, "while refused", firstDeliveries(a.Kafka.ReadAll(t, out)), map[string][]string{"held": {"1"}, "free": {"1", "2", "3"}})
-		equal(t, "the same key elsewhere", len(firstDeliveries(a.Kafka.ReadAll(t, a.Topic))), 1)
+		testenv.Equal(t, "while refused", firstDeliveries(a.Kafka.ReadAll(t, out)), map[string][]string{"held": {"1"}, "free": {"1", "2", "3"}})
+		testenv.Equal(t, "the same key elsewhere", len(firstDeliveries(a.Kafka.ReadAll(t, a.Topic))), 1)
 
 		setConfig(t, a.Kafka, out, "max.message.bytes", "100000")
 		a.publish(t, to(out, "held", "4"))
-		equal(t, "once cured", firstDeliveries(a.relayed(t, out))["held"], []string{"1", "5000 bytes", "2", "3", "4"})
+		testenv.Equal(t, "once cured", firstDeliveries(a.relayed(t, out))["held"], []string{"1", "5000 bytes", "2", "3", "4"})
 	})
 }
 
@@ -43,12 +43,12 @@ func TestAMissingTopicHoldsOnlyItsOwnRecords(t *testing.T) {
 		want := numbers(3)
 		a.publish(t, append(series(late, "k", want...), a.Record("k", "free"))...)
 		a.awaitRows(t, "pawl_outbox", 0)
-		equal(t, "held", a.rows(t, "pawl_outbox_held"), 3)
+		testenv.Equal(t, "held", a.rows(t, "pawl_outbox_held"), 3)
 		a.Kafka.CreateTopic(t, late, 2)
-		equal(t, "once created", firstDeliveries(a.relayed(t, late))["k"], want)
+		testenv.Equal(t, "once created", firstDeliveries(a.relayed(t, late))["k"], want)
 		a.Kafka.DeleteTopic(t, late)
 	}
-	equal(t, "the other topic", firstDeliveries(a.relayed(t, a.Topic))["k"], []string{"free", "free"})
+	testenv.Equal(t, "the other topic", firstDeliveries(a.relayed(t, a.Topic))["k"], []string{"free", "free"})
 	awaitLog(t, a.Group, "topic "+late+" does not exist")
 }
 
@@ -62,7 +62,7 @@ func TestATopicWithoutAnACLHoldsOnlyItsOwnRecords(t *testing.T) {
 	}
 	allow := func(topic string, operation kadm.ACLOperation) {
 		_, err := a.Kafka.Admin.CreateACLs(t.Context(), acl(topic, operation))
-		check(t, err)
+		testenv.Check(t, err)
 		t.Cleanup(func() { _, _ = a.Kafka.Admin.DeleteACLs(context.Background(), acl(topic, operation)) })
 	}
 	hidden, readOnly := a.Kafka.Topic(t, 1), a.Kafka.Topic(t, 1)
@@ -78,13 +78,13 @@ func TestATopicWithoutAnACLHoldsOnlyItsOwnRecords(t *testing.T) {
 	}
 	a.awaitRows(t, "pawl_outbox", 0)
 	a.awaitRows(t, "pawl_outbox_held", 6)
-	equal(t, "the allowed topic", firstDeliveries(a.Kafka.ReadAll(t, a.Topic))["k"], want)
+	testenv.Equal(t, "the allowed topic", firstDeliveries(a.Kafka.ReadAll(t, a.Topic))["k"], want)
 	awaitLog(t, a.Group, "TOPIC_AUTHORIZATION_FAILED")
 
 	allow(hidden, kadm.OpWrite)
 	allow(readOnly, kadm.OpWrite)
-	equal(t, "the hidden topic", firstDeliveries(a.relayed(t, hidden))["k"], want)
-	equal(t, "the read-only topic", firstDeliveries(a.relayed(t, readOnly))["k"], want)
+	testenv.Equal(t, "the hidden topic", firstDeliveries(a.relayed(t, hidden))["k"], want)
+	testenv.Equal(t, "the read-only topic", firstDeliveries(a.relayed(t, readOnly))["k"], want)
 }
 
 func TestABusyRefusedKeyDoesNotStarveACuredOne(t *testing.T) {
@@ -117,8 +117,8 @@ func TestMoreHeldRecordsThanOneReadTakesDrainInOrder(t *testing.T) {
 		a.awaitRows(t, "pawl_outbox_held", 2*n)
 		a.Kafka.CreateTopic(t, late, 2)
 		got := firstDeliveries(a.relayed(t, late))
-		equal(t, "keys", len(got), n+1)
-		equal(t, "the long key", got["one"], numbers(n))
+		testenv.Equal(t, "keys", len(got), n+1)
+		testenv.Equal(t, "the long key", got["one"], numbers(n))
 	})
 }
 
@@ -131,7 +131,7 @@ func TestACorruptHeldRowHoldsOnlyItsKey(t *testing.T) {
 	a.db.Exec(t, "UPDATE pawl_outbox_held SET body = x'00' WHERE id = 1")
 	a.Kafka.CreateTopic(t, late, 1)
 	a.awaitRows(t, "pawl_outbox_held", 2)
-	equal(t, "downstream", firstDeliveries(a.Kafka.ReadAll(t, late)), map[string][]string{"good": {"1"}})
+	testenv.Equal(t, "downstream", firstDeliveries(a.Kafka.ReadAll(t, late)), map[string][]string{"good": {"1"}})
 }
 
 func TestAFrozenRelayThatWakesToARefusalKeepsTheHeldOrder(t *testing.T) {
@@ -148,8 +148,8 @@ func TestAFrozenRelayThatWakesToARefusalKeepsTheHeldOrder(t *testing.T) {
 		thaw()
 		testenv.Eventually(t, "both relays to be refused", func() bool { return a.Logs.Count(`msg="Kafka refuses a record`) >= 2 })
 		stopFrozen()
-		equal(t, "held", a.rows(t, "pawl_outbox_held"), 3)
+		testenv.Equal(t, "held", a.rows(t, "pawl_outbox_held"), 3)
 		setConfig(t, a.Kafka, out, "max.message.bytes", "100000")
-		equal(t, "once cured", firstDeliveries(a.relayed(t, out))["k"], []string{"5000 bytes", "1", "2"})
+		testenv.Equal(t, "once cured", firstDeliveries(a.relayed(t, out))["k"], []string{"5000 bytes", "1", "2"})
 	})
 }

@@ -20,9 +20,9 @@ func TestARowThatCommitsLateIsRelayed(t *testing.T) {
 		slow := a.begin(t, a.Record("slow", "5"))
 		a.publish(t, a.Record("quick", "6"))
 		a.relay(t)
-		equal(t, "before", firstDeliveries(a.relayed(t, a.Topic)), map[string][]string{"quick": {"6"}})
-		check(t, slow.Commit())
-		equal(t, "after", firstDeliveries(a.relayed(t, a.Topic)), map[string][]string{"quick": {"6"}, "slow": {"5"}})
+		testenv.Equal(t, "before", firstDeliveries(a.relayed(t, a.Topic)), map[string][]string{"quick": {"6"}})
+		testenv.Check(t, slow.Commit())
+		testenv.Equal(t, "after", firstDeliveries(a.relayed(t, a.Topic)), map[string][]string{"quick": {"6"}, "slow": {"5"}})
 	})
 }
 
@@ -38,7 +38,7 @@ func TestTwoRelaysKeepAThousandRowsOfOneKeyInOrder(t *testing.T) {
 				stops[i%2] = relays[i%2].relay(t)
 			}
 		}
-		equal(t, "first deliveries", firstDeliveries(a.relayed(t, a.Topic))["k"], want)
+		testenv.Equal(t, "first deliveries", firstDeliveries(a.relayed(t, a.Topic))["k"], want)
 	})
 }
 
@@ -72,12 +72,12 @@ func TestAFrozenRelayIsReplacedAndOnlyRepeatsWhenItWakes(t *testing.T) {
 		<-freezer.frozen
 		a.relay(t)
 		a.publish(t, series(a.Topic, "k", want[2:4]...)...)
-		equal(t, "while frozen", firstDeliveries(a.relayed(t, a.Topic))["k"], want[:4])
+		testenv.Equal(t, "while frozen", firstDeliveries(a.relayed(t, a.Topic))["k"], want[:4])
 		thaw()
 		a.publish(t, series(a.Topic, "k", want[4:]...)...)
 		testenv.Eventually(t, "the repeats", func() bool { return len(a.relayed(t, a.Topic)) >= len(want)+2 })
 		stopFrozen()
-		equal(t, "in the end", firstDeliveries(a.relayed(t, a.Topic))["k"], want)
+		testenv.Equal(t, "in the end", firstDeliveries(a.relayed(t, a.Topic))["k"], want)
 	})
 }
 
@@ -92,7 +92,7 @@ func TestARelaySparesARowThatReusesAnIDAfterAFailover(t *testing.T) {
 	a.db.Exec(t, "DELETE FROM sqlite_sequence")
 	a.publish(t, a.Record("k", "after"))
 	thaw()
-	equal(t, "downstream", firstDeliveries(a.relayed(t, a.Topic))["k"], []string{"before", "after"})
+	testenv.Equal(t, "downstream", firstDeliveries(a.relayed(t, a.Topic))["k"], []string{"before", "after"})
 }
 
 // through sends all of a client's connections through a proxy to the one broker.
@@ -110,14 +110,14 @@ func TestRowsWaitWhileKafkaIsDown(t *testing.T) {
 	want := numbers(6)
 	a.publish(t, series(a.Topic, "k", want[:3]...)...)
 	awaitLog(t, a.Group, "the relay cannot send")
-	equal(t, "waiting rows", a.rows(t, "pawl_outbox"), 3)
+	testenv.Equal(t, "waiting rows", a.rows(t, "pawl_outbox"), 3)
 	proxy.Up()
 	a.awaitRows(t, "pawl_outbox", 0)
 
 	proxy.CutAll()
 	a.publish(t, series(a.Topic, "k", want[3:]...)...)
-	equal(t, "first deliveries", firstDeliveries(a.relayed(t, a.Topic))["k"], want)
-	equal(t, "refusals", a.Logs.Count("Kafka refuses"), 0)
+	testenv.Equal(t, "first deliveries", firstDeliveries(a.relayed(t, a.Topic))["k"], want)
+	testenv.Equal(t, "refusals", a.Logs.Count("Kafka refuses"), 0)
 }
 
 func TestARelayThatIsRefusedByKafkaMakesWayForAnother(t *testing.T) {
@@ -128,9 +128,9 @@ func TestARelayThatIsRefusedByKafkaMakesWayForAnother(t *testing.T) {
 	config.Brokers = []string{secure.Addr}
 	rig.Start(t, func(ctx context.Context) error { return a.store.Relay(ctx, config) })
 	awaitLog(t, a.Group, "SASL_AUTHENTICATION_FAILED")
-	equal(t, "records blamed for the credentials", a.Logs.Count("Kafka refuses a record"), 0)
+	testenv.Equal(t, "records blamed for the credentials", a.Logs.Count("Kafka refuses a record"), 0)
 	a.via(t, a.db.URL).relay(t)
-	equal(t, "downstream", firstDeliveries(a.relayed(t, a.Topic))["k"], []string{"v"})
+	testenv.Equal(t, "downstream", firstDeliveries(a.relayed(t, a.Topic))["k"], []string{"v"})
 }
 
 func TestTheRelayWorksWhateverTheUsersProducerOptions(t *testing.T) {
@@ -138,7 +138,7 @@ func TestTheRelayWorksWhateverTheUsersProducerOptions(t *testing.T) {
 	want := numbers(50)
 	a.publish(t, series(a.Topic, "k", want...)...)
 	a.relay(t, kgo.BrokerMaxWriteBytes(2<<20), kgo.MaxBufferedRecords(1), kgo.MaxBufferedBytes(1), kgo.ProducerBatchMaxBytes(512))
-	equal(t, "downstream", firstDeliveries(a.relayed(t, a.Topic))["k"], want)
+	testenv.Equal(t, "downstream", firstDeliveries(a.relayed(t, a.Topic))["k"], want)
 }
 
 // acknowledged notes when Kafka last took a record.

@@ -182,7 +182,7 @@ func TestWrongHostOrSchemePausesTheTopic(t *testing.T) {
 	down := testenv.NewProxy(t, plain.Listener.Addr().String())
 	down.Down()
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(func() { _ = silent.Close() })
 	for name, url := range map[string]string{
 		"nothing listens":       "http://" + down.Addr(),

@@ -51,15 +51,8 @@ func newWorld(t *testing.T, d *testenv.Database) *world {
 
 func write(t *testing.T, text string) string {
 	path := filepath.Join(t.TempDir(), "file")
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	testenv.Check(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // run starts a pipeline whose one topic has these lines.
@@ -73,7 +66,7 @@ func (w *world) run(lines ...string) {
 
 func (w *world) runExample(name string) {
 	text, err := os.ReadFile(examples + name)
-	must(w.t, err)
+	testenv.Check(w.t, err)
 	w.runFile(strings.NewReplacer("order-event", w.Topic, "order-applied", w.output).Replace(string(text)))
 }
 
@@ -94,10 +87,10 @@ func (w *world) runFile(text string) {
 
 func (w *world) status() status.Topic {
 	response, err := http.Get(w.admin + "/status.json")
-	must(w.t, err)
+	testenv.Check(w.t, err)
 	defer response.Body.Close()
 	var s status.Consumer
-	must(w.t, json.NewDecoder(response.Body).Decode(&s))
+	testenv.Check(w.t, json.NewDecoder(response.Body).Decode(&s))
 	return s.Topic(w.Topic)
 }
 

@@ -216,14 +216,7 @@ func (j *job) awaitLog(t *testing.T, text string) {
 func must[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
 		t.Helper()
-		check(t, err)
+		testenv.Check(t, err)
 		return value
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

@@ -68,7 +68,7 @@ func (o *owner) commit(ctx context.Context, tx *store.Tx) error {
 
 func formerOwnerIsFenced(t *testing.T, e *env) {
 	former := e.takeOver(t, e.pool(t, 2), 0)
-	check(t, former.commit(t.Context(), former.write(t, 0)))
+	testenv.Check(t, former.commit(t.Context(), former.write(t, 0)))
 	next := e.takeOver(t, e.pool(t, 2), 0)
 	if tx, err := former.tryBegin(t); !errors.Is(err, store.ErrFenced) {
 		t.Errorf("the former owner's Begin returned %v", err)
@@ -85,7 +85,7 @@ func formerOwnerIsFenced(t *testing.T, e *env) {
 	if err := next.commit(t.Context(), tx); !errors.Is(err, store.ErrRolledBack) {
 		t.Errorf("half a transaction ended in %v", err)
 	}
-	check(t, next.commit(t.Context(), next.write(t, 1)))
+	testenv.Check(t, next.commit(t.Context(), next.write(t, 1)))
 	e.wantEffects(t, 2)
 }
 
@@ -190,8 +190,8 @@ func takeoverEndsOnlyTheFrozenConnection(t *testing.T, e *env) {
 		go func() { waited <- waiter.exec(t.Context(), e.touchSQL(), e.run) }()
 
 		next := e.takeOver(t, e.pool(t, 2), 0)
-		check(t, <-waited)
-		check(t, next.commit(t.Context(), next.write(t, 1)))
+		testenv.Check(t, <-waited)
+		testenv.Check(t, next.commit(t.Context(), next.write(t, 1)))
 		if err := neighbour.commit(t.Context(), beside); err != nil {
 			t.Errorf("the takeover ended another partition's transaction: %v", err)
 		}
@@ -206,17 +206,17 @@ func takeoverLeavesAStrangersLock(t *testing.T, e *env) {
 	p := e.pool(t, 1)
 	// The stranger gets the very connection that pawl has used.
 	former := e.takeOver(t, p, 0)
-	check(t, former.commit(t.Context(), former.write(t, 0)))
+	testenv.Check(t, former.commit(t.Context(), former.write(t, 0)))
 	former.write(t, 7).Rollback(t.Context())
 	stranger, _ := p.borrow(t)
-	check(t, stranger.exec(t.Context(), "BEGIN"))
-	check(t, stranger.exec(t.Context(), e.touchSQL(), e.run))
+	testenv.Check(t, stranger.exec(t.Context(), "BEGIN"))
+	testenv.Check(t, stranger.exec(t.Context(), e.touchSQL(), e.run))
 
 	other := e.pool(t, 2)
 	if _, err := other.tables.TakeOver(t.Context(), e.topic(), []int32{0}); err == nil || !strings.Contains(err.Error(), "not pawl's") {
 		t.Errorf("TakeOver returned %v", err)
 	}
-	check(t, stranger.exec(t.Context(), "COMMIT"))
+	testenv.Check(t, stranger.exec(t.Context(), "COMMIT"))
 	e.takeOver(t, other, 0)
 }
 
@@ -263,7 +263,7 @@ func settleSeesAnotherOwner(t *testing.T, e *env) {
 	p := e.pool(t, 2)
 	former := e.takeOver(t, p, 0)
 	fences, tx := former.fences, former.write(t, 0)
-	check(t, former.commit(t.Context(), tx))
+	testenv.Check(t, former.commit(t.Context(), tx))
 	e.takeOver(t, p, 0)
 	verdict := must(p.tables.Settle(t.Context(), e.topic(), fences, tx.Token))(t)
 	if verdict.Committed || !slices.Equal(verdict.Fenced, []int32{0}) {
@@ -280,18 +280,18 @@ func pooledConnectionKeepsNoSetting(t *testing.T, e *env) {
 		query = `SELECT CONCAT_WS(' ', CONNECTION_ID(), @@autocommit, @@innodb_lock_wait_timeout, @@lock_wait_timeout,
 			@@wait_timeout, @@net_write_timeout, @@transaction_isolation, @pawl_row_wait, @pawl_table_wait, @pawl_now, RELEASE_ALL_LOCKS())`
 		conn, release := p.borrow(t)
-		check(t, conn.exec(t.Context(), "SET innodb_lock_wait_timeout = 17, lock_wait_timeout = 19"))
+		testenv.Check(t, conn.exec(t.Context(), "SET innodb_lock_wait_timeout = 17, lock_wait_timeout = 19"))
 		release()
 	}
 	settings := func() (text string) {
 		conn, release := p.borrow(t)
 		defer release()
-		check(t, conn.row(t.Context(), query).Scan(&text))
+		testenv.Check(t, conn.row(t.Context(), query).Scan(&text))
 		return text
 	}
 	before := settings()
 	for i, use := range []func(){
-		func() { check(t, o.commit(t.Context(), o.write(t, 0))) },
+		func() { testenv.Check(t, o.commit(t.Context(), o.write(t, 0))) },
 		func() { o.write(t, 1).Rollback(t.Context()) },
 		func() {
 			o.fences[0].Token++

@@ -59,7 +59,7 @@ func readOnlyDatabaseSpendsNothing(t *testing.T, e *env) {
 		}
 		conn, release := p.borrow(t)
 		defer release()
-		check(t, conn.exec(t.Context(), "PRAGMA query_only = 1"))
+		testenv.Check(t, conn.exec(t.Context(), "PRAGMA query_only = 1"))
 		return func() {}
 	})
 }
@@ -102,7 +102,7 @@ func networkOutageSpendsNothing(t *testing.T, e *env) {
 // outsider opens another program's transaction.
 func (e *env) outsider(t *testing.T) native {
 	conn, _ := e.open(t, e.Database, e.URL, 1).borrow(t)
-	check(t, conn.exec(t.Context(), "BEGIN"))
+	testenv.Check(t, conn.exec(t.Context(), "BEGIN"))
 	return conn
 }
 
@@ -137,12 +137,12 @@ func lockWaitSpendsNothing(t *testing.T, e *env) {
 	each(t, e, writers, func(t *testing.T, e *env, write writer) {
 		e.createOrders(t, 2)
 		outsider := e.outsider(t)
-		check(t, outsider.exec(t.Context(), e.addSQL(), e.run, 1))
+		testenv.Check(t, outsider.exec(t.Context(), e.addSQL(), e.run, 1))
 		j := seventhDoes(t, e, func(ctx context.Context, e *env, tx *tx) error { return write(ctx, e, tx, 1) })
 		j.options.Timeout = 3 * time.Second
 		j.start(t, e.pool(t, 2))
 		testenv.Eventually(t, "the others commit", func() bool { return j.Counts().Handled >= 9 })
-		check(t, outsider.exec(t.Context(), "COMMIT"))
+		testenv.Check(t, outsider.exec(t.Context(), "COMMIT"))
 		j.finish(t)
 		if e.wantEffects(t, 10); e.total(t, 1) != 2 {
 			t.Errorf("the total is %d, want 2", e.total(t, 1))
@@ -192,12 +192,12 @@ func lockedTableSpendsNothing(t *testing.T, e *env) {
 	if e.Kind == "mysql" {
 		lock, unlock = lock+" WRITE", "UNLOCK TABLES"
 	}
-	check(t, outsider.exec(t.Context(), lock))
+	testenv.Check(t, outsider.exec(t.Context(), lock))
 	j := seventhDoes(t, e, queueing("INSERT INTO "+table+" VALUES (1)"))
 	j.options.Timeout = 3 * time.Second
 	j.start(t, e.open(t, e.Database, e.URL, 2))
 	testenv.Eventually(t, "the record fails", func() bool { return j.Counts().Failures > 0 })
-	check(t, outsider.exec(t.Context(), unlock))
+	testenv.Check(t, outsider.exec(t.Context(), unlock))
 	j.finish(t)
 	e.wantEffects(t, 10)
 }

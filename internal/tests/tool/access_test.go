@@ -60,7 +60,7 @@ func TestAWrongDatabasePasswordIsNamedAndNotPrinted(t *testing.T) {
 	t.Parallel()
 	testenv.EachServerDatabase(t, func(t *testing.T, db *testenv.Database) {
 		u, err := url.Parse(db.DMLUser(t))
-		check(t, err)
+		testenv.Check(t, err)
 		u.User = url.UserPassword(u.User.Username(), password)
 		wantFailure(t, map[string]string{"PAWL_DB": u.String()}, "migrate status", 3,
 			map[string]string{"postgres": "password authentication failed", "mysql": "Access denied"}[db.Kind])
@@ -104,7 +104,7 @@ func TestAnInterruptExitsWith130(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	terminal := cli.Terminal{Out: io.Discard, Err: io.Discard, Getenv: func(string) string { return "" }}
-	equal(t, "exit code", cli.Run(ctx, []string{"doctor", "--group", "g", "--brokers", testenv.FakeKafka(t).Addrs[0]}, terminal), 130)
+	testenv.Equal(t, "exit code", cli.Run(ctx, []string{"doctor", "--group", "g", "--brokers", testenv.FakeKafka(t).Addrs[0]}, terminal), 130)
 }
 
 func TestBothSCRAMMechanismsLogIn(t *testing.T) {
@@ -142,7 +142,7 @@ func TestAnAccountWithRightsOnlyToItsOwnTopicsIsEnough(t *testing.T) {
 	allow := func(resource *kadm.ACLBuilder) {
 		acl := resource.ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:" + account.User).AllowHosts("*").Operations(kadm.OpRead)
 		_, err := w.Kafka.Admin.CreateACLs(t.Context(), acl)
-		check(t, err)
+		testenv.Check(t, err)
 		t.Cleanup(func() { _, _ = w.Kafka.Admin.DeleteACLs(context.Background(), acl) })
 		testenv.Eventually(t, "the ACL to take effect", func() bool {
 			found, err := w.Kafka.Admin.DescribeACLs(t.Context(), acl)
@@ -160,7 +160,7 @@ func TestAnAccountWithRightsOnlyToItsOwnTopicsIsEnough(t *testing.T) {
 
 	// The watch outlasts the consumer's next look for its replay topic.
 	w.ok("doctor --watch 3s --admin "+m.admin, "No findings", "Dead letters were not checked")
-	equal(t, "the verdict", m.Status().Verdict, status.OK)
+	testenv.Equal(t, "the verdict", m.Status().Verdict, status.OK)
 	if shown := w.Logs.String() + m.get(t, "/status.json") + m.get(t, "/metrics"); strings.Contains(shown, ".replay") || strings.Contains(shown, "AUTHORIZATION") {
 		t.Errorf("the consumer speaks of its replay topic:\n%s", shown)
 	}

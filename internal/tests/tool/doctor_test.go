@@ -40,12 +40,12 @@ func (r result) wantLoaded(t *testing.T, records int64) {
 func (m member) get(t *testing.T, path string) string {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, m.admin+path, nil)
-	check(t, err)
+	testenv.Check(t, err)
 	response, err := http.DefaultClient.Do(request)
-	check(t, err)
+	testenv.Check(t, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
-	check(t, err)
+	testenv.Check(t, err)
 	return string(body)
 }
 
@@ -61,8 +61,8 @@ func TestAHealthyGroupGetsNoFindingUnderALoadTestOrIdle(t *testing.T) {
 		testenv.Eventually(t, "the load", func() bool { return w.applied() > 0 })
 		busy := w.findings("--watch 6s" + admin)
 		(<-load).wantLoaded(t, 8*rate)
-		equal(t, "findings while busy", busy, nil)
-		equal(t, "distinct rows", w.db.Int(t, "SELECT COUNT(DISTINCT v) FROM applied"), 8*rate)
+		testenv.Equal(t, "findings while busy", busy, nil)
+		testenv.Equal(t, "distinct rows", w.db.Int(t, "SELECT COUNT(DISTINCT v) FROM applied"), 8*rate)
 		w.ok("doctor --watch 1s"+admin, "1 member, 3 partitions, lag 0", "No findings")
 	})
 }
@@ -77,11 +77,11 @@ func TestDoctorComparesKafkaWithTheStore(t *testing.T) {
 	w.produce("good", 1)
 	w.db.Exec(t, "UPDATE pawl_progress SET watermark = 2")
 	w.pawl("doctor --watch 1s").want(t, 1, "Kafka has 5, from pawl, and the database 2", "nothing consumes them")
-	equal(t, "the row afterwards", w.db.Int(t, "SELECT watermark FROM pawl_progress"), 2)
+	testenv.Equal(t, "the row afterwards", w.db.Int(t, "SELECT watermark FROM pawl_progress"), 2)
 	w.env["PAWL_DB"] = testenv.SQLite(t).URL
-	equal(t, "findings", w.findings("--watch 1s"), []string{"schema_behind", "no_members"})
+	testenv.Equal(t, "findings", w.findings("--watch 1s"), []string{"schema_behind", "no_members"})
 	w.ok("migrate --yes")
-	equal(t, "findings", w.findings("--watch 1s"), []string{"wrong_database", "no_members"})
+	testenv.Equal(t, "findings", w.findings("--watch 1s"), []string{"wrong_database", "no_members"})
 	w.pawl("doctor --group "+testenv.Name("unknown")).want(t, 4, "knows no group")
 }
 
@@ -126,7 +126,7 @@ func TestTheToolWorksOnAGroupThatDoesNotUsePawl(t *testing.T) {
 		<-polled
 		w.ok("offsets reset --yes --to earliest --topic " + w.Topic)
 		for _, commit := range w.Kafka.Committed(t, w.Name, w.Topic) {
-			equal(t, "the commit", []any{commit.At, commit.Metadata}, []any{int64(0), ""})
+			testenv.Equal(t, "the commit", []any{commit.At, commit.Metadata}, []any{int64(0), ""})
 		}
 	})
 }

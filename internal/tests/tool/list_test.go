@@ -8,6 +8,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl/internal/testenv"
 )
 
 func TestFiltersChooseAmongBothOfSpringsTopicsAndHeaderFamilies(t *testing.T) {
@@ -29,7 +31,7 @@ func TestFiltersChooseAmongBothOfSpringsTopicsAndHeaderFamilies(t *testing.T) {
 		for _, l := range lines[struct{ Origin struct{ Offset int64 } }](t, w.ok("dlt list --json --topic "+w.Topic+" "+flags)) {
 			sum += l.Origin.Offset
 		}
-		equal(t, "the sum of the offsets for "+flags, sum, want)
+		testenv.Equal(t, "the sum of the offsets for "+flags, sum, want)
 	}
 	w.ok("dlt list --topic "+w.Topic, "3 dead letters", "Timeout after # ms")
 	w.ok("dlt list --dlt-topic "+w.Topic+"-dlt", "1 dead letter")
@@ -65,6 +67,6 @@ func TestRecordsCannotDisturbTheTerminal(t *testing.T) {
 		Key   struct{ Text string }
 		Value struct{ Base64 []byte }
 	}](t, w.ok("dlt export --topic "+w.Topic))[0]
-	equal(t, "the exported key", exported.Key.Text, controls)
-	equal(t, "the exported value", exported.Value.Base64, r.Value)
+	testenv.Equal(t, "the exported key", exported.Key.Text, controls)
+	testenv.Equal(t, "the exported value", exported.Value.Base64, r.Value)
 }

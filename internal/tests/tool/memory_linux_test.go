@@ -40,8 +40,8 @@ func TestListingStreamsInConstantMemory(t *testing.T) {
 
 	list := w.command(binary, "dlt", "list")
 	out, err := list.StdoutPipe()
-	check(t, err)
-	check(t, list.Start())
+	testenv.Check(t, err)
+	testenv.Check(t, list.Start())
 	// The peak is read from /proc, since rusage would include this process's at the fork.
 	listed, peakKB := 0, 0
 	for scanner := bufio.NewScanner(out); scanner.Scan(); {
@@ -57,8 +57,8 @@ func TestListingStreamsInConstantMemory(t *testing.T) {
 			t.Logf("%d MB at the peak after %d dead letters", peakKB>>10, listed)
 		}
 	}
-	check(t, list.Wait())
-	equal(t, "listed", listed, count)
+	testenv.Check(t, list.Wait())
+	testenv.Equal(t, "listed", listed, count)
 	if peakKB == 0 || peakKB > 150<<10 {
 		t.Errorf("the peak was %d MB", peakKB>>10)
 	}

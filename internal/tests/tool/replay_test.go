@@ -84,11 +84,11 @@ func TestAReplayIsExactThroughKillsOfTheToolAndTheConsumer(t *testing.T) {
 		leaving.stop()
 		w.awaitLetters(map[string]int{"replayed": bad + 10})
 		w.ok("dlt replay --yes", "nothing was changed")
-		equal(t, "rows", w.applied(), good+bad)
-		equal(t, "distinct rows", w.db.Int(t, "SELECT COUNT(DISTINCT v) FROM applied"), good+bad)
+		testenv.Equal(t, "rows", w.applied(), good+bad)
+		testenv.Equal(t, "distinct rows", w.db.Int(t, "SELECT COUNT(DISTINCT v) FROM applied"), good+bad)
 		testenv.Eventually(t, "the other group", func() bool { return seen.Load() >= good+bad })
-		equal(t, "records that the other group saw", seen.Load(), good+bad)
-		equal(t, "records in the topic", len(w.Kafka.ReadAll(t, w.Topic)), good+bad)
+		testenv.Equal(t, "records that the other group saw", seen.Load(), good+bad)
+		testenv.Equal(t, "records in the topic", len(w.Kafka.ReadAll(t, w.Topic)), good+bad)
 	})
 }
 
@@ -116,7 +116,7 @@ func TestOperatorsAtOnceQueueEachRecordOnce(t *testing.T) {
 			}
 		}
 		testenv.Eventually(t, "the replays", func() bool { return w.replays(done) == count })
-		equal(t, "rows", w.applied(), count)
+		testenv.Equal(t, "rows", w.applied(), count)
 	})
 }
 
@@ -160,7 +160,7 @@ func TestAReplayIsTheOriginalRecordAndItsHeadersNeverGrow(t *testing.T) {
 				if round == rounds {
 					break
 				}
-				equal(t, "the replay", w.ok("dlt replay --yes --json").out, `{"queued":1}`+"\n")
+				testenv.Equal(t, "the replay", w.ok("dlt replay --yes --json").out, `{"queued":1}`+"\n")
 			}
 			size := func(r *kgo.Record) (size int) {
 				for _, h := range r.Headers {
@@ -168,11 +168,11 @@ func TestAReplayIsTheOriginalRecordAndItsHeadersNeverGrow(t *testing.T) {
 				}
 				return size
 			}
-			equal(t, "header bytes", size(dead[rounds]), size(dead[0]))
+			testenv.Equal(t, "header bytes", size(dead[rounds]), size(dead[0]))
 			w.awaitLetters(map[string]int{"open": 1, map[string]string{"store": "superseded", "no store": "replayed"}[kind]: rounds})
 			mu.Lock()
 			defer mu.Unlock()
-			equal(t, "what the handler saw", seen, slices.Repeat(seen[:1], rounds+1))
+			testenv.Equal(t, "what the handler saw", seen, slices.Repeat(seen[:1], rounds+1))
 		})
 	}
 }
@@ -186,18 +186,18 @@ func TestACorrectedValueIsAppliedAndADiscardIsRemembered(t *testing.T) {
 		w.ok("dlt list", "3 dead letters", "no such customer", "key-2")
 		w.ok("dlt show 0:1", "bad-1", "group "+w.Name)
 		file := filepath.Join(t.TempDir(), "value")
-		check(t, os.WriteFile(file, []byte("corrected"), 0o600))
+		testenv.Check(t, os.WriteFile(file, []byte("corrected"), 0o600))
 		w.pawl("dlt replay --yes --value-file", file).want(t, 4, "3 match")
 		w.pawl("dlt replay").want(t, 4, "Replay 3 dead letters", "nothing was changed")
 		w.pawl("dlt replay --yes --db=").want(t, 2, "give --db")
 		w.pawl("dlt replay --yes --state all").want(t, 2, "twice")
-		equal(t, "rows after the refusals", w.replays("1 = 1"), 0)
+		testenv.Equal(t, "rows after the refusals", w.replays("1 = 1"), 0)
 
 		w.env["ANSWER"] = "y\n"
 		w.pawl("dlt replay --key key-1 --value-file", file).want(t, 0, "Queued 1 dead letter")
 		w.ok("dlt discard --key key-0", "Discarded 1 dead letter")
 		w.awaitLetters(map[string]int{"open": 1, "replayed": 1, "discarded": 1})
-		equal(t, "applied", w.db.Strings(t, "SELECT v FROM applied"), []string{"corrected"})
+		testenv.Equal(t, "applied", w.db.Strings(t, "SELECT v FROM applied"), []string{"corrected"})
 		w.pawl("doctor --watch 1s").want(t, 1, "Dead letters that nobody handles", "has 1 open")
 		w.ok("dlt discard")
 		w.ok("doctor --watch 1s", "No findings")
@@ -222,7 +222,7 @@ func TestOnlyTheGroupsOwnLettersAreReplayed(t *testing.T) {
 	w.ok("dlt replay --yes", "Queued 1 dead letter", "name no group", "2 dead letters whose headers name no partition")
 	w.ok("dlt replay --yes --offset 0:0-3", "Queued 1 dead letter")
 	w.awaitApplied(2)
-	equal(t, "applied", w.db.Strings(t, "SELECT v FROM applied ORDER BY v"), []string{"of no group", "own"})
+	testenv.Equal(t, "applied", w.db.Strings(t, "SELECT v FROM applied ORDER BY v"), []string{"of no group", "own"})
 }
 
 func TestAGroupWithoutAStoreGetsReplaysThroughItsOwnTopic(t *testing.T) {
@@ -255,9 +255,9 @@ func TestAGroupWithoutAStoreGetsReplaysThroughItsOwnTopic(t *testing.T) {
 			rows := lines[offsets](t, w.ok("offsets show --json"))
 			return len(rows) == 4 && !slices.ContainsFunc(rows, func(row offsets) bool { return row.Lag > 0 })
 		})
-		equal(t, "handled", handled.Load(), 9)
+		testenv.Equal(t, "handled", handled.Load(), 9)
 		testenv.Eventually(t, "the other group", func() bool { return seen.Load() >= 10 })
-		equal(t, "records that the other group saw", seen.Load(), 10)
+		testenv.Equal(t, "records that the other group saw", seen.Load(), 10)
 		w.ok("doctor --watch 1s --admin "+m.admin, "No findings")
 	})
 }
@@ -279,7 +279,7 @@ func TestAWaitingReplayIsTakenOnceAndAStaleDecisionChangesNothing(t *testing.T) 
 		ofGroup := store.Topic{Group: w.Name, Name: w.Topic}
 		stale := store.Decision{Topic: ofGroup, State: store.ReplayQueued, Replay: store.Replay{Ticket: 1, Body: []byte("stale")}}
 		var ticket int64
-		check(t, w.db.DB.QueryRowContext(t.Context(), "SELECT origin, ticket FROM pawl_replays").Scan(&stale.Origin, &ticket))
+		testenv.Check(t, w.db.DB.QueryRowContext(t.Context(), "SELECT origin, ticket FROM pawl_replays").Scan(&stale.Origin, &ticket))
 
 		w.ok("pause --yes")
 		testenv.Eventually(t, "the pause", func() bool { return m.Status().Topic(w.Topic).Paused })
@@ -290,12 +290,12 @@ func TestAWaitingReplayIsTakenOnceAndAStaleDecisionChangesNothing(t *testing.T) 
 		}
 		w.ok("resume --yes")
 		w.awaitLetters(map[string]int{"replayed": 2})
-		equal(t, "rows", w.applied(), 2)
+		testenv.Equal(t, "rows", w.applied(), 2)
 
 		// These operators looked before there was a row, and while it was discarded.
 		for _, stale.Replaces = range []int64{0, ticket} {
-			check(t, tables.Tables().Decide(t.Context(), []store.Decision{stale}))
-			equal(t, "queued again", w.replays(queued), 0)
+			testenv.Check(t, tables.Tables().Decide(t.Context(), []store.Decision{stale}))
+			testenv.Equal(t, "queued again", w.replays(queued), 0)
 		}
 	})
 }

@@ -31,8 +31,8 @@ func TestAPauseHoldsAcrossARestartUntilResumed(t *testing.T) {
 		m.stop()
 		m = w.start()
 		testenv.Eventually(t, "the records to be fetched", func() bool { return m.Status().Topic(w.Topic).BufferedBytes > 0 })
-		equal(t, "findings", w.findings("--watch 1s"), []string{"paused"})
-		equal(t, "rows while paused", w.applied(), 0)
+		testenv.Equal(t, "findings", w.findings("--watch 1s"), []string{"paused"})
+		testenv.Equal(t, "rows while paused", w.applied(), 0)
 		w.ok("resume --yes", "Resumed")
 		w.awaitApplied(10)
 	})
@@ -43,7 +43,7 @@ func TestASkipDeadLettersARecordOrItsReplayAndFreesTheKey(t *testing.T) {
 		w.start()
 		w.Kafka.Produce(t, w.Record("k", "first"), w.Record("k", "retry"), w.Record("k", "second"))
 		w.awaitCommitted(1)
-		equal(t, "findings", w.findings("--watch 1s"), []string{"partition_stalled"})
+		testenv.Equal(t, "findings", w.findings("--watch 1s"), []string{"partition_stalled"})
 		w.pawl("skip 0:0 --yes").want(t, 4, "done already")
 		w.pawl("skip 0:3 --yes").want(t, 4, "does not exist")
 		w.pawl("skip 1:1 --yes").want(t, 4, "no progress in partition 1")
@@ -86,11 +86,11 @@ func TestAResetMovesAStoppedGroupInItsStoreAndInKafka(t *testing.T) {
 			want int64
 		}{{"earliest", 0}, {"latest", 10}, {"3", 3}, {"1m", 10}, {start.Add(7 * time.Minute).Format(time.RFC3339), 7}} {
 			w.ok(reset + " --yes --to " + step.to)
-			equal(t, step.to, lines[offsets](t, w.ok("offsets show --json")), []offsets{{step.want, step.want, 10 - step.want}})
+			testenv.Equal(t, step.to, lines[offsets](t, w.ok("offsets show --json")), []offsets{{step.want, step.want, 10 - step.want}})
 		}
 		w.start()
 		w.awaitCommitted(10)
-		equal(t, "rows", w.applied(), 13)
+		testenv.Equal(t, "rows", w.applied(), 13)
 	})
 }
 
@@ -104,7 +104,7 @@ func TestARewindCancelsReplaysAndHidesNoNewDeadLetter(t *testing.T) {
 		w.ok("dlt discard --yes --key key-0")
 		w.ok("dlt replay --yes")
 		w.ok("offsets reset --yes --to earliest --topic " + w.Topic)
-		equal(t, "queued replays", w.replays(queued), 0)
+		testenv.Equal(t, "queued replays", w.replays(queued), 0)
 		w.start()
 		w.awaitLetters(map[string]int{"open": 2, "superseded": 2})
 	})
@@ -125,10 +125,10 @@ func TestAResetMovesAGroupWithoutAStore(t *testing.T) {
 		w.awaitCommitted(5)
 		m.stop()
 		w.ok("offsets reset --yes --to 3 --topic " + w.Topic)
-		equal(t, "offsets", lines[offsets](t, w.ok("offsets show --json")), []offsets{{Kafka: 3, Lag: 2}})
+		testenv.Equal(t, "offsets", lines[offsets](t, w.ok("offsets show --json")), []offsets{{Kafka: 3, Lag: 2}})
 		w.call(w.Config(protocol...), count)
 		w.awaitCommitted(5)
-		equal(t, "calls", calls.Load(), 7)
+		testenv.Equal(t, "calls", calls.Load(), 7)
 	})
 }
 
@@ -151,13 +151,13 @@ func TestRefusedRecordsAreListedRetriedAndDropped(t *testing.T) {
 		})
 		w.awaitCommitted(2)
 		w.ok("outbox list", "MESSAGE_TOO_LARGE", "1 refused, 1 behind them")
-		equal(t, "findings", w.findings("--watch 1s"), []string{"outbox_refused"})
+		testenv.Equal(t, "findings", w.findings("--watch 1s"), []string{"outbox_refused"})
 		w.ok("outbox retry --all --yes", "1 record retried")
 		w.pawl("outbox drop --yes").want(t, 2)
 		w.pawl("outbox drop 99999 --yes").want(t, 4, "not a refused record")
 		w.ok(fmt.Sprint("outbox drop --yes ", lines[struct{ Row int64 }](t, w.ok("outbox list --json"))[0].Row), "1 record dropped")
 		testenv.Eventually(t, "the record behind", func() bool { return len(w.Kafka.ReadAll(t, out)) > 0 })
-		equal(t, "sent", string(w.Kafka.ReadAll(t, out)[0].Value), "behind")
+		testenv.Equal(t, "sent", string(w.Kafka.ReadAll(t, out)[0].Value), "behind")
 	})
 }
 
@@ -169,10 +169,10 @@ func TestMigrateShowsPrintsAndApplies(t *testing.T) {
 		pawlIn(t, env, "outbox list").want(t, 4, "pawl migrate")
 		pawlIn(t, env, "migrate").want(t, 4, "Apply 001")
 		printed := pawlIn(t, env, "migrate sql --json").want(t, 0, "pawl_progress").out
-		equal(t, "the SQL by dialect", pawlIn(t, nil, "migrate sql --json --dialect "+db.Kind).out, printed)
+		testenv.Equal(t, "the SQL by dialect", pawlIn(t, nil, "migrate sql --json --dialect "+db.Kind).out, printed)
 		pawlIn(t, env, "migrate --yes").want(t, 0, "Applied 1 migration")
 		pawlIn(t, env, "migrate status").want(t, 0, "applied  001")
-		equal(t, "the SQL that is left", strings.TrimSpace(pawlIn(t, env, "migrate sql").out), "")
+		testenv.Equal(t, "the SQL that is left", strings.TrimSpace(pawlIn(t, env, "migrate sql").out), "")
 	})
 	missing := filepath.Join(t.TempDir(), "typo.db")
 	pawlIn(t, nil, "migrate status --db sqlite:"+missing).want(t, 3, "no such file")

@@ -171,7 +171,7 @@ func (w *world) applied() int64 { return w.db.Int(w.t, "SELECT COUNT(*) FROM app
 func (w *world) awaitApplied(count int64) {
 	w.t.Helper()
 	testenv.Eventually(w.t, fmt.Sprint(count, " rows"), func() bool { return w.applied() >= count })
-	equal(w.t, "rows", w.applied(), count)
+	testenv.Equal(w.t, "rows", w.applied(), count)
 }
 
 func (w *world) awaitCommitted(count int64) {
@@ -256,7 +256,7 @@ func (w *world) spawn(role string, args ...string) (kill func()) {
 	w.t.Helper()
 	command := w.command(os.Args[0], args...)
 	command.Env = append(command.Env, roleVariable+"="+role)
-	check(w.t, command.Start())
+	testenv.Check(w.t, command.Start())
 	kill = func() {
 		_ = command.Process.Kill()
 		_ = command.Wait()
@@ -269,22 +269,8 @@ func lines[T any](t *testing.T, r result) (values []T) {
 	t.Helper()
 	for line := range strings.Lines(r.out) {
 		var value T
-		check(t, json.Unmarshal([]byte(line), &value))
+		testenv.Check(t, json.Unmarshal([]byte(line), &value))
 		values = append(values, value)
 	}
 	return values
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
 }

@@ -23,8 +23,8 @@ func PrivateKafka(t *testing.T) *testenv.Broker {
 	t.Helper()
 	testenv.RealKafka(t)
 	set, err := servers.Start(t.Context(), "kafka")
-	must(t, err)
-	t.Cleanup(func() { must(t, set.Close()) })
+	testenv.Check(t, err)
+	t.Cleanup(func() { testenv.Check(t, set.Close()) })
 	return testenv.KafkaAt(t, set.Brokers()...)
 }
 
@@ -47,7 +47,7 @@ func NewGroup(t *testing.T, kafka *testenv.Broker, shape load.Shape) *Group {
 		kafka.CreateTopic(t, shape.Output, 3)
 	}
 	l, err := load.New(kafka.Addrs, shape)
-	must(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(l.Close)
 	l.Follow()
 	return &Group{Name: testenv.Name("group"), Load: l, t: t, kafka: kafka, logs: testenv.NewLogs(t)}
@@ -57,7 +57,7 @@ func NewGroup(t *testing.T, kafka *testenv.Broker, shape load.Shape) *Group {
 func (g *Group) Start(command *exec.Cmd) *process.Process {
 	g.t.Helper()
 	member, err := process.Start(command, g.logs)
-	must(g.t, err)
+	testenv.Check(g.t, err)
 	g.t.Cleanup(member.Kill)
 	return member
 }
@@ -66,14 +66,14 @@ func (g *Group) Start(command *exec.Cmd) *process.Process {
 func (g *Group) Produce(events int) {
 	g.t.Helper()
 	g.Load.Produce(g.t.Context(), events)
-	must(g.t, g.Load.Flush(g.t.Context()))
+	testenv.Check(g.t, g.Load.Flush(g.t.Context()))
 }
 
 // Await waits for a condition that member is to bring about.
 func (g *Group) Await(member *process.Process, what string, holds func() bool) {
 	g.t.Helper()
 	testenv.Eventually(g.t, what, func() bool {
-		must(g.t, member.Alive())
+		testenv.Check(g.t, member.Alive())
 		return holds()
 	})
 }
@@ -84,20 +84,13 @@ func (g *Group) Expire() {
 	g.t.Helper()
 	ctx := g.t.Context()
 	described, err := g.kafka.Admin.DescribeGroups(ctx, g.Name)
-	must(g.t, errors.Join(err, described.Error()))
+	testenv.Check(g.t, errors.Join(err, described.Error()))
 	request := kmsg.NewPtrLeaveGroupRequest()
 	request.Group = g.Name
 	for _, member := range described[g.Name].Members {
 		request.Members = append(request.Members, kmsg.LeaveGroupRequestMember{MemberID: member.MemberID})
 	}
 	response, err := request.RequestWith(ctx, g.kafka.Client)
-	must(g.t, err)
-	must(g.t, kerr.ErrorForCode(response.ErrorCode))
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(g.t, err)
+	testenv.Check(g.t, kerr.ErrorForCode(response.ErrorCode))
 }

@@ -42,7 +42,7 @@ func KillAndFreeze(t *testing.T, program Program) {
 				frozen.Wake()
 				r.awaitApplied(frozen)
 				// The one that woke must be fit to work alone.
-				must(t, successor.Stop())
+				testenv.Check(t, successor.Stop())
 				r.Produce(burst)
 				r.judge(frozen)
 			})
@@ -68,7 +68,7 @@ func KillAndFreezeBriefly(t *testing.T, program Program) {
 	r.killRepeatedly(kills / 5)
 	frozen, successor := r.freezeAndTakeOver()
 	frozen.Wake()
-	must(t, successor.Stop())
+	testenv.Check(t, successor.Stop())
 	r.Produce(burst)
 	r.judge(frozen)
 }
@@ -93,8 +93,8 @@ func (r *run) applied() int {
 }
 
 func (r *run) awaitApplied(member *process.Process) {
-	must(r.t, load.Drain(r.t.Context(), "events to apply", func() (int64, error) {
-		must(r.t, member.Alive())
+	testenv.Check(r.t, load.Drain(r.t.Context(), "events to apply", func() (int64, error) {
+		testenv.Check(r.t, member.Alive())
 		return int64(r.backlog()), nil
 	}))
 }
@@ -131,7 +131,7 @@ func (r *run) killRepeatedly(kills int) {
 		if r.locked("pawl_progress") {
 			midBatch++
 		}
-		must(r.t, member.Alive())
+		testenv.Check(r.t, member.Alive())
 		member.Kill()
 		r.Expire()
 		// With the lease expired too, the next one is killed while it relays.
@@ -160,7 +160,7 @@ func (r *run) freezeAndTakeOver() (frozen, successor *process.Process) {
 }
 
 func (r *run) judge(last *process.Process) {
-	must(r.t, r.Load.Judge(r.t.Context(), r.Name, r.database.DB, "orders"))
-	must(r.t, last.Stop())
+	testenv.Check(r.t, r.Load.Judge(r.t.Context(), r.Name, r.database.DB, "orders"))
+	testenv.Check(r.t, last.Stop())
 	r.t.Logf("%d records, %d good events, %d deliveries downstream", r.Load.Records, r.Load.Good, r.Load.Delivered())
 }
