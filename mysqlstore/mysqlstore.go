@@ -61,7 +61,8 @@ func parse(address string) (*mysql.Config, error) {
 }
 
 // New returns a store on the database. Handlers get a [*sql.Tx]. A database
-// that is not from [Open] gives the same results, but more slowly.
+// that is not from [Open] is slower, and without clientFoundRows it refuses a
+// continuation on an UPDATE that names several tables or starts with WITH.
 func New(db *sql.DB) *pawl.Store[*sql.Tx] {
 	return pawl.NewStore(&mysqlDriver{dialect: newDialect(), db: db}, sqlconn.Exec)
 }

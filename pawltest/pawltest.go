@@ -34,7 +34,7 @@ import (
 // Kit is a consumer with a broker of its own. Its methods fail the test on an
 // error, and are for the test's goroutine.
 type Kit[T any] struct {
-	// DB is the SQLite database of a kit from [New].
+	// DB is the SQLite database of a kit from [New], and nil in one from [With].
 	DB *sql.DB
 	// Patience is how long Wait waits. It starts as 30 seconds.
 	Patience time.Duration
@@ -92,7 +92,7 @@ func (k *Kit[T]) must(err error) {
 	}
 }
 
-// Exec runs a statement on [Kit.DB].
+// Exec runs a statement on [Kit.DB]. It is only for a kit from [New].
 func (k *Kit[T]) Exec(query string, args ...any) {
 	k.t.Helper()
 	if k.DB == nil {

@@ -26,7 +26,8 @@ import (
 var migrations embed.FS
 
 // Open opens the database file at path, which may start with "sqlite:", with
-// a write-ahead log, durable commits and a wait for other writers.
+// a write-ahead log, durable commits and a wait for other writers. It refuses
+// ":memory:", which would not outlive a connection.
 func Open(path string) (*sql.DB, error) {
 	path, options, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(path, "sqlite:"), "//"), "?")
 	if path == "" || path == ":memory:" {

@@ -94,7 +94,8 @@ type Counts struct {
 	// Handled records have committed; Duplicates were skipped by the inbox.
 	Handled    int64 `json:"handled"`
 	Duplicates int64 `json:"duplicates"`
-	// Failures counts failed attempts, and DeadLetters the records given up on.
+	// Failures counts failed attempts, also those that cost their record nothing,
+	// and DeadLetters the records given up on.
 	Failures    int64 `json:"failures"`
 	DeadLetters int64 `json:"dead_letters"`
 	// Fenced counts the partitions whose row was found to hold another token.
