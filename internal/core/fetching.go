@@ -1,12 +1,20 @@
 package core
 
-// callsAhead is how many records are kept ready for each worker. With fewer, the
-// heap is so small beside the workers' stacks that the collector scans those far
-// more often.
-const callsAhead = 16
+import "time"
+
+const (
+	// callsAhead is how many records are kept ready for each worker. With fewer,
+	// the heap is so small beside the workers' stacks that the collector scans
+	// those far more often.
+	callsAhead = 16
+	// A topic with plenty to do still polls this often, until its busy partitions
+	// are full and paused. A quiet partition's record, or the one that closes the
+	// breaker, would otherwise wait for all of their backlog.
+	pollEvery = 200 * time.Millisecond
+)
 
 // reviewBuffers says what to fetch.
-func (t *Topic[P]) reviewBuffers(actions *Actions[P]) {
+func (t *Topic[P]) reviewBuffers(now time.Time, actions *Actions[P]) {
 	share := t.config.BufferBytes / max(1, len(t.partitions))
 	for _, p := range t.partitions {
 		if !p.draining && p.isFull(share) != p.full {
@@ -14,11 +22,18 @@ func (t *Topic[P]) reviewBuffers(actions *Actions[P]) {
 			actions.Fetching = append(actions.Fetching, p)
 		}
 	}
-	// The byte limit is a backstop for what arrives between a partition filling
-	// and its pause taking effect. The record that closes an open breaker may lie
-	// behind any number of bad ones.
-	limit := t.config.BufferBytes + max(t.config.BufferBytes, t.config.Overshoot)
-	actions.Hungry = t.bytes < limit && (t.breaker.open || t.runsLow())
+	if t.fed {
+		t.fed, t.pollAt = false, now.Add(pollEvery)
+	}
+	switch {
+	case t.bytes >= t.config.BufferBytes+max(t.config.BufferBytes, t.config.Overshoot):
+		// A backstop for what arrives between a partition filling and its pause
+		// taking effect.
+	case !now.Before(t.pollAt) || t.runsLow():
+		actions.Hungry = true
+	default:
+		actions.wakeAt(t.pollAt)
+	}
 }
 
 // runsLow reports whether the work at hand is about to run out. Fetching only

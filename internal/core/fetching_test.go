@@ -3,6 +3,7 @@ package core_test
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/pawl/pawl/internal/core"
 )
@@ -63,12 +64,12 @@ func TestRecordsThatWaitForRoomInTheStampDoNotStopFetching(t *testing.T) {
 	s.want(s.last.Hungry, "a worker is free and gets no records")
 }
 
-func TestAnOpenBreakerFetchesBeyondTheBadRecords(t *testing.T) {
-	inBothModes(t, core.Config{BatchRecords: 10, BreakAfter: 3}, func(s *script) {
-		s.arrive(s.p, keys("bad", 2000)...)
-		s.want(!s.last.Hungry, "hungry with plenty to do")
-		s.run(0, failAll(core.Ordinary))
-		open, _, _ := s.Breaker()
-		s.want(open && s.last.Hungry, "no probe can reach a good record that comes later")
+func TestATopicWithPlentyToDoStillPollsNowAndThen(t *testing.T) {
+	inBothModes(t, core.Config{BatchRecords: 10}, func(s *script) {
+		for _, prefix := range []string{"first", "second"} {
+			s.arrive(s.p, keys(prefix, 2000)...)
+			s.want(!s.last.Hungry, "hungry with plenty to do")
+			s.want(s.wake() < time.Second && s.last.Hungry, "other partitions wait for this one's backlog")
+		}
 	})
 }

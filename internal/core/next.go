@@ -60,7 +60,7 @@ func (t *Topic[P]) Next(now time.Time) Actions[P] {
 		t.startBatches(now, &actions)
 		t.wakeForAdmission(now, &actions)
 	}
-	t.reviewBuffers(&actions)
+	t.reviewBuffers(now, &actions)
 	actions.Dropped, t.dropped = t.dropped, nil
 	return actions
 }

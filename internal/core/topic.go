@@ -67,6 +67,10 @@ type Topic[P any] struct {
 
 	ready, finished, bytes int
 
+	// fed says that a record has come since pollAt was set.
+	fed    bool
+	pollAt time.Time
+
 	paused  bool
 	breaker breaker[P]
 	pace    pace
@@ -142,7 +146,7 @@ func (t *Topic[P]) Inject(p *Partition[P], r *Record[P]) {
 }
 
 func (t *Topic[P]) admit(p *Partition[P], r *Record[P]) {
-	r.owner = p
+	r.owner, t.fed = p, true
 	p.pending++
 	p.bytes += r.Size
 	t.bytes += r.Size

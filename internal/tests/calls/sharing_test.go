@@ -123,6 +123,19 @@ func TestAFullPartitionDoesNotHoldAnother(t *testing.T) {
 	})
 }
 
+func TestOnePartitionsBacklogDoesNotHoldUpAQuietOne(t *testing.T) {
+	each(t, allKinds, fake, 2, func(t *testing.T, w *world) {
+		// At this rate the backlog outlasts the test.
+		w.Kafka.ProduceTo(t, series(w.Topic, 1, named("busy", 20_000)...)...)
+		w.start(succeed, options{Rate: 20})
+		w.until("the backlog to start", func() bool { return len(w.all()) > 0 })
+		quiet := w.Record("quiet", "0")
+		quiet.Partition = 1
+		w.Kafka.ProduceTo(t, quiet)
+		w.until("the quiet partition's record", func() bool { return len(w.of("quiet", 0)) > 0 })
+	})
+}
+
 func TestASlowTopicLeavesConnectionsForAnother(t *testing.T) {
 	each(t, []kind{apply}, testenv.Kafka, 6, func(t *testing.T, w *world) {
 		w.db = testenv.Postgres(t)
