@@ -157,6 +157,16 @@ func TestInsertsTravelAsOne(t *testing.T) {
 	}
 }
 
+func TestTheEndOfATransactionTravelsWithTheRestoring(t *testing.T) {
+	c := conn{abilities: &abilities{pipelined: true, packetBytes: 1 << 20}}
+	for _, verb := range []string{"COMMIT", "ROLLBACK"} {
+		steps, _, _, err := c.plan(append(store.Plain(verb), dialect{}.Restore([]int64{1})...))
+		if n := c.packetLength(steps); err != nil || n != len(steps) {
+			t.Errorf("%s: the first packet has %d of %d statements (%v)", verb, n, len(steps), err)
+		}
+	}
+}
+
 func TestLenientModeRefusesNullAsItDoesOneByOne(t *testing.T) {
 	c := pipelined(t, newDatabase(t).URL+"?sql_mode=''")
 	insert := func(n any) *store.Statement {

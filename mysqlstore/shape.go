@@ -108,7 +108,7 @@ func newShape(sql string) *shape {
 	case "SELECT", "(":
 		s.returnsRows = count(tokens, "INTO") == 0
 		s.joinable = true
-	case "INSERT", "UPDATE", "DELETE", "REPLACE", "SET", "DO":
+	case "INSERT", "UPDATE", "DELETE", "REPLACE", "SET", "DO", "COMMIT", "ROLLBACK":
 		s.joinable = count(tokens, "RETURNING") == 0
 	}
 	if s.joinable && s.verb == "INSERT" {

@@ -146,9 +146,16 @@ func (tx *Tx) Free(ctx context.Context) bool {
 
 // end restores the connection in the same round trip, and gives it back.
 func (tx *Tx) end(ctx context.Context, verb string) error {
-	err := runOwn(ctx, tx.Conn, append(Plain(verb), tx.store.Restore(marks(tx.fences))...)...)
-	if err == nil {
+	ctx, cancel := context.WithTimeout(ctx, OperationTime)
+	defer cancel()
+	switch failed, err := tx.Run(ctx, append(Plain(verb), tx.store.Restore(marks(tx.fences))...), false); {
+	case err == nil:
 		tx.Release()
+	case failed > 0:
+		// The transaction has ended; only the connection is in doubt.
+		tx.Discard()
+	default:
+		return err
 	}
-	return err
+	return nil
 }
