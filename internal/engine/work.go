@@ -123,6 +123,9 @@ func (t *topic) endBatch(batch *runner.Batch, report runner.Report) {
 		go func() {
 			<-stuck.Returned
 			t.reportUnstuck()
+			if report.Committed {
+				t.reportFailure(stuck.Records[0], failure)
+			}
 			t.update(func(now time.Time) {
 				for _, r := range stuck.Records {
 					t.core.Unstuck(now, r, failure)

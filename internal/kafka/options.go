@@ -108,7 +108,7 @@ func (o Options) Check() error {
 	cancel()
 	probe, err := kgo.NewClient(slices.Concat(MemberDefaults(), o.User, []kgo.Opt{kgo.SeedBrokers(o.Brokers...), kgo.WithContext(ended)})...)
 	if err != nil {
-		return fmt.Errorf("bad brokers or Kafka options (pawl manages the group's callbacks and commits itself): %w", err)
+		return fmt.Errorf("bad brokers or Kafka options (remove any for the group's callbacks or commits, which pawl manages itself): %w", err)
 	}
 	defer probe.Close()
 	for _, name := range refused {

@@ -92,7 +92,7 @@ func (a *attempt) decodeAll() {
 				continue
 			}
 			e.message = Message{Job: job, Attempt: e.Attempts + 1}
-			if failure := a.run.decode(a.ctx, &e.message); failure != nil {
+			if failure := a.run.decodeWith(a.ctx, &e.message, a.classify); failure != nil {
 				e.message.claim = ""
 				e.fail(failure)
 			}

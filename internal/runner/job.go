@@ -120,6 +120,10 @@ func (m *Message) IdempotencyKey() string {
 
 // decode runs the user's decoder and key functions.
 func (r *Runner) decode(ctx context.Context, m *Message) *core.Failure {
+	return r.decodeWith(ctx, m, r.classify)
+}
+
+func (r *Runner) decodeWith(ctx context.Context, m *Message, classify func(error) *core.Failure) *core.Failure {
 	if m.Job.Undecodable != nil {
 		return m.Job.Undecodable
 	}
@@ -131,9 +135,10 @@ func (r *Runner) decode(ctx context.Context, m *Message) *core.Failure {
 		}
 		return nil
 	}
-	failure := r.classify(fmt.Errorf("decoding the value: %w", err))
+	late := ctx.Err() != nil
+	failure := classify(fmt.Errorf("decoding the value: %w", err))
 	switch {
-	case ctx.Err() != nil || failure.Kind == core.Unreachable || isTimeout(err):
+	case late || failure.Kind == core.Unreachable || isTimeout(err):
 		// A decoder waits only for a schema registry, which is not the record's fault.
 		failure.Kind = core.Unavailable
 	case failure.Kind == core.Ordinary:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -187,6 +188,16 @@ func TestClassifyingAnErrorIsNotOnTheHandlersClock(t *testing.T) {
 	})
 }
 
+func TestClassifyingAnErrorIsNotOnTheDecodersClock(t *testing.T) {
+	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
+		const limit = 300 * time.Millisecond
+		w.produce(1, "k")
+		w.start(succeed, options{Timeout: limit, Decode: func(context.Context, *pawl.Record) (int, error) {
+			return 0, slowToClassify{errors.New("refused"), 2 * limit}
+		}}).await(0, 1)
+	})
+}
+
 func TestAHandlerThatIgnoresItsContextIsReportedAndKeepsOnlyItsKey(t *testing.T) {
 	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
 		w.produce(1, "bad")
@@ -202,6 +213,10 @@ func TestAHandlerThatIgnoresItsContextIsReportedAndKeepsOnlyItsKey(t *testing.T)
 		m.await(3, 0)
 		w.checkKeyOrder()
 		w.until("the report to end", func() bool { return m.counts().Stuck == 0 })
+		// A call that returns nil in the end has succeeded.
+		if failures := m.counts().Failures; (failures == 0) != slices.Contains(calls, w.kind) {
+			t.Errorf("%d failures are counted", failures)
+		}
 	})
 }
 
