@@ -167,19 +167,23 @@ func write(to net.Conn, data []byte) bool {
 	return err == nil
 }
 
-// commitAt returns where a COMMIT message that ends data begins, or -1.
+// commitAt returns where the message that ends data begins, if its first
+// statement is COMMIT, or else -1.
 //
 // There is no need to follow the protocol's framing from the start. A client
 // writes its COMMIT in one piece and then waits, so that ends a read. It need
 // not begin one: MySQL's COM_STMT_CLOSE has no reply and may come just before.
 func commitAt(data []byte) int {
-	const header, longest = 5, 64
+	const header, longest = 5, 4096
 	for at := max(0, len(data)-longest); at+header < len(data); at++ {
 		m := data[at:]
 		postgres := m[0] == 'Q' && int(binary.BigEndian.Uint32(m[1:])) == len(m)-1
 		// Three bytes of length, a sequence number of 0, and COM_QUERY.
 		mysql := int(binary.LittleEndian.Uint32(m)) == len(m)-4 && m[4] == 0x03
-		if (postgres || mysql) && bytes.EqualFold(bytes.Trim(m[header:], " \t\r\n;\x00"), []byte("commit")) {
+		if !postgres && !mysql {
+			continue
+		}
+		if first, _, _ := bytes.Cut(m[header:], []byte(";")); bytes.EqualFold(bytes.Trim(first, " \t\r\n\x00"), []byte("commit")) {
 			return at
 		}
 	}

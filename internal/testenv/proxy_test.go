@@ -70,6 +70,7 @@ func TestCommitAt(t *testing.T) {
 		"Q\x00\x00\x00\x0d Commit;\x00":                                  0,
 		"\x07\x00\x00\x00\x03COMMIT":                                     0,
 		"\x05\x00\x00\x00\x19\x01\x00\x00\x00\x07\x00\x00\x00\x03COMMIT": 9,
+		"\x0c\x00\x00\x00\x03COMMIT;DO 1":                                0,
 		"Q\x00\x00\x00\x13READ COMMITTED\x00":                            -1,
 		"\x10\x00\x00\x00\x03SELECT 1 commit":                            -1,
 		"\x07\x00\x00\x00\x16COMMIT":                                     -1,

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"net"
+	"regexp"
 	"sync"
 	"testing"
 )
@@ -57,6 +58,8 @@ func newGate(t testing.TB, target string, doomed []string) *gate {
 	return g
 }
 
+var commit = regexp.MustCompile(`(?i)COMMIT(;|$)`)
+
 // forward relies on the drill's requests being small: each arrives in one read.
 func (g *gate) forward(client io.Reader, server io.Writer) {
 	var named []string
@@ -72,7 +75,7 @@ func (g *gate) forward(client io.Reader, server io.Writer) {
 				named = append(named, order)
 			}
 		}
-		if len(named) > 0 && bytes.HasSuffix(bytes.ToUpper(request), []byte("COMMIT")) {
+		if len(named) > 0 && commit.Match(request) {
 			g.hold(named)
 			server = io.Discard
 		}
