@@ -140,7 +140,9 @@ func (m *member) OnGroupManageError(err error) {
 	case m.stopping.Load():
 	case errors.Is(err, kerr.FencedInstanceID):
 		m.engine.fail(fmt.Errorf("another process has joined group %s with this instance ID: %w", m.engine.config.Group, err))
-	case m.rebalances.Load() == 0 && (kafka.IsDenied(err) || errors.Is(err, kerr.InvalidSessionTimeout) || errors.Is(err, kerr.InconsistentGroupProtocol)):
+	case m.rebalances.Load() == 0 && errors.Is(err, kerr.InconsistentGroupProtocol):
+		m.engine.fail(fmt.Errorf("joining group %s: use an assignor that its members offer (kgo.Balancers, or a pipeline's kafka.assignor): %w", m.engine.config.Group, err))
+	case m.rebalances.Load() == 0 && (kafka.IsDenied(err) || errors.Is(err, kerr.InvalidSessionTimeout)):
 		m.engine.fail(fmt.Errorf("joining group %s: %w", m.engine.config.Group, err))
 	default:
 		m.groupAlarm.Raise(err)

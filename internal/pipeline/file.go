@@ -5,11 +5,14 @@ package pipeline
 import (
 	"cmp"
 	"io"
+	"maps"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/pawl/pawl"
@@ -35,6 +38,8 @@ type File struct {
 	Security        connect.Security
 	InstanceID      string
 	ServerSide      bool
+	// Assignor is nil for pawl's default.
+	Assignor        kgo.GroupBalancer
 	SessionTimeout  time.Duration
 	Grace           time.Duration
 	SkipMigrations  bool
@@ -173,6 +178,12 @@ func (r *reader) adminAddress(n *yaml.Node) string {
 	return net.JoinHostPort(host, port)
 }
 
+// assignors have the names under which Java's consumers offer them.
+var assignors = map[string]kgo.GroupBalancer{
+	"cooperative-sticky": kgo.CooperativeStickyBalancer(), "sticky": kgo.StickyBalancer(),
+	"range": kgo.RangeBalancer(), "roundrobin": kgo.RoundRobinBalancer(),
+}
+
 func (r *reader) kafka(n *yaml.Node, f *File) {
 	s := &f.Security
 	before := len(r.mistakes)
@@ -182,7 +193,9 @@ func (r *reader) kafka(n *yaml.Node, f *File) {
 		"instance_id":     r.into(&f.InstanceID),
 		"session_timeout": r.duration(&f.SessionTimeout, time.Second),
 		"group_protocol":  func(n *yaml.Node) { f.ServerSide = r.choice(n, "classic", "consumer") == "consumer" },
+		"assignor":        func(n *yaml.Node) { f.Assignor = assignors[r.choice(n, slices.Sorted(maps.Keys(assignors))...)] },
 	})
+	r.require(n, f.Assignor == nil || !f.ServerSide, "assignor is only for the classic group_protocol")
 	if _, err := s.Options(); err != nil && len(r.mistakes) == before {
 		r.fail(n, "%v", err)
 	}

@@ -36,9 +36,11 @@ func example(t testing.TB, name string) string {
 
 // Each file has its mistakes in order, as "line: part of the cause".
 var mistaken = map[string][]string{
-	"":                             {"1: empty"},
-	"- a":                          {"1: key: value"},
-	"grup: g":                      {`1: unknown key "grup"`, "1: brokers is missing", "1: group is missing", "1: topics is missing"},
+	"":                                       {"1: empty"},
+	"- a":                                    {"1: key: value"},
+	"grup: g":                                {`1: unknown key "grup"`, "1: brokers is missing", "1: group is missing", "1: topics is missing"},
+	topic + "kafka: {assignor: round-robin}": {"7: range, roundrobin"},
+	topic + "kafka: {assignor: range, group_protocol: consumer}": {"7: only for the classic"},
 	topic + "group: h":             {"7: given twice"},
 	topic + "---\n---\ngroup: h":   {"9: second document"},
 	topic + "    timeout: 5000":    {"7: with its unit"},

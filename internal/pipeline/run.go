@@ -52,6 +52,9 @@ func (f *File) NewConsumer(db *connect.Database, log *slog.Logger) (Consumer, er
 	if f.ServerSide {
 		options = append(options, kgo.ServerSideBalancer())
 	}
+	if f.Assignor != nil {
+		options = append(options, kgo.Balancers(f.Assignor))
+	}
 	if f.SessionTimeout > 0 {
 		options = append(options, kgo.SessionTimeout(f.SessionTimeout), kgo.HeartbeatInterval(min(3*time.Second, f.SessionTimeout/3)))
 	}
