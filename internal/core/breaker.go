@@ -48,9 +48,10 @@ func (b *breaker[P]) tick() uint64 {
 }
 
 // Breaker reports whether the breaker is open, since when, and why. A topic with
-// no partitions has nothing to probe with, and nothing to raise an alert for.
+// no records has nothing to probe with, and nothing to raise an alert for.
 func (t *Topic[P]) Breaker() (open bool, since time.Time, cause error) {
-	return t.breaker.open && len(t.partitions) > 0, t.breaker.openedAt, t.breaker.cause
+	open = t.breaker.open && slices.ContainsFunc(t.partitions, func(p *Partition[P]) bool { return p.pending > 0 })
+	return open, t.breaker.openedAt, t.breaker.cause
 }
 
 func (t *Topic[P]) joinRun(r *Record[P]) {

@@ -194,14 +194,20 @@ func TestARecordThatIsTakenBackIsSavedOnlyAfterItsNewCallSucceeds(t *testing.T) 
 	s.wantCounts(0, 0)
 }
 
-func TestATopicWithNoPartitionsReportsNoOpenBreaker(t *testing.T) {
+func TestATopicWithNoRecordsReportsNoOpenBreaker(t *testing.T) {
 	s := newScript(t, withBreaker)
 	s.arrive(s.p, "a")
 	s.run(0, failAll(core.Unavailable))
 	s.Lose(s.p)
 	s.wantBreaker(false)
-	s.assign(0)
+	p := s.assign(0)
+	s.arrive(p, "a")
 	s.wantBreaker(true)
+	s.Skip(p, 0, errHandler)
+	s.next()
+	s.run(0, failAll(core.Unavailable))
+	s.wantCounts(0, 1)
+	s.wantBreaker(false)
 }
 
 func TestWithNoBreakerEveryFailureCounts(t *testing.T) {
