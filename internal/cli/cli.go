@@ -97,7 +97,7 @@ func Run(ctx context.Context, args []string, terminal Terminal) int {
 	} else if ctx.Err() != nil {
 		code, err = exitInterrupted, errors.New("interrupted")
 	}
-	if text := err.Error(); text != "" {
+	if text := strings.TrimPrefix(err.Error(), "pawl: "); text != "" {
 		fmt.Fprintln(a.Err, "pawl:", safeLines(urlPassword.ReplaceAllString(text, "$1$3***$2")))
 	}
 	if code == exitUsage {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"maps"
 	"os"
 	"slices"
 
@@ -130,12 +131,12 @@ func (d *decision) obstacle(l *letters.Letter, group *inspect.Group) string {
 
 func (a *app) planDecision(ctx context.Context, d *decision, scan *letters.Scan, group *inspect.Group) (int64, error) {
 	var summary letters.Summary
-	leftOut, sources := map[string]int64{}, map[string]bool{}
+	leftOut, sources, topics := map[string]int64{}, map[string]bool{}, map[string]bool{}
 	err := a.each(ctx, scan, "counting", func(chunk []*letters.Letter) error {
 		for _, l := range chunk {
 			if obstacle := d.obstacle(l, group); obstacle == "" {
 				summary.Add(l)
-				sources[l.Origin.Topic] = true
+				sources[l.Origin.Topic], topics[l.Topic] = true, true
 			} else {
 				leftOut[obstacle]++
 			}
@@ -147,6 +148,9 @@ func (a *app) planDecision(ctx context.Context, d *decision, scan *letters.Scan,
 	}
 	for obstacle, count := range leftOut {
 		a.plan("Leaving out %s whose headers name %s.", plural(count, "dead letter"), obstacle)
+	}
+	if d.chosen.offsets != "" && len(topics) > 1 {
+		return 0, refusef("--offset matches in each of %q; choose one with --dlt-topic", slices.Sorted(maps.Keys(topics)))
 	}
 	if d.valueFile != "" && summary.Total != 1 {
 		return 0, refusef("--value-file corrects one dead letter, and %d match; choose it with --topic and --offset", summary.Total)

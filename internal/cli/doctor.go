@@ -25,7 +25,7 @@ Kafka with the store; with --admin it names the slow or stuck handler.
 Watch for at least three of the group's commit intervals, and for a redelivery loop, for
 longer than max.poll.interval.ms.`,
 		Example: `  pawl doctor --brokers localhost:9092 --group orders
-  pawl doctor --group orders --db "$DB" --admin localhost:9090 --watch 1m`,
+  pawl doctor --group orders --db "$DB" --admin localhost:9464 --watch 1m`,
 		RunE: func(command *cobra.Command, _ []string) error { return a.examine(command.Context(), subject, watch) },
 	}
 	command.Flags().DurationVar(&watch, "watch", 15*time.Second, "how long to watch")

@@ -27,7 +27,7 @@ dead-letters nothing and has a handler p99 under half its time limit.
 
 The template is Go's text/template, with {{.Key}}, {{.Seq}}, {{.UUID}}, {{.Now}},
 {{.Int 1 100}} and {{.Pick "paid" "shipped"}}.`,
-		Example: `  pawl loadtest --group orders --topic order-event --rate 5000 --duration 1m --admin localhost:9090 \
+		Example: `  pawl loadtest --group orders --topic order-event --rate 5000 --duration 1m --admin localhost:9464 \
     --template '{"order_id":"{{.Key}}","status":"paid","version":{{.Seq}},"amount_cents":{{.Int 1 999}}}'`,
 	}
 	flags := command.Flags()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/inspect"
+	"github.com/pawl/pawl/status"
 )
 
 // keptUp is the share of the rate that counts as keeping up.
@@ -50,12 +51,22 @@ func (t *Test) judge(seen observed) *Report {
 		if h.DeadLetters > 0 {
 			fail("%d records were dead-lettered; check the template", h.DeadLetters)
 		}
+		if refusals(after) > refusals(seen.before[i]) {
+			fail("Kafka refused published records; `pawl outbox` says why")
+		}
 	}
 	if len(seen.after) > 0 && runs == 0 {
 		fail("no handler ran at the admin addresses")
 	}
 	r.Passed = len(r.Failures) == 0
 	return r
+}
+
+func refusals(consumer status.Consumer) int64 {
+	if consumer.Outbox == nil {
+		return 0
+	}
+	return consumer.Outbox.Refused
 }
 
 // done is a running total of the topic's offsets that are done.

@@ -41,6 +41,8 @@ func TestTheVerdictNamesWhatFellShort(t *testing.T) {
 	}
 	slowProducer, rebalanced := follow(100, 1), follow(100, 1)
 	slowProducer.took *= 2
+	refused := handler(2, 3000, 0)
+	refused.after[0].Outbox = &status.Outbox{Refused: 1}
 	rebalanced.samples[9].Partitions[0].Owner = "other"
 	for name, c := range map[string]struct {
 		seen observed
@@ -56,6 +58,7 @@ func TestTheVerdictNamesWhatFellShort(t *testing.T) {
 		"quick handler":  {handler(2, 3000, 0), ""},
 		"slow handler":   {handler(3, 3000, 0), "not under half"},
 		"dead letters":   {handler(2, 3000, 7), "7 records were dead-lettered"},
+		"refused":        {refused, "Kafka refused"},
 		"wrong instance": {handler(2, 0, 0), "no handler ran"},
 	} {
 		r := plan.judge(c.seen)

@@ -220,7 +220,12 @@ func TestOnlyTheGroupsOwnLettersAreReplayed(t *testing.T) {
 		&kgo.Record{Topic: w.Topic + ".DLT", Value: []byte("of nothing")},
 		from("own", deadletter.Origin{Group: w.Name, Topic: w.Topic, Offset: 4}))
 	w.ok("dlt replay --yes", "Queued 1 dead letter", "name no group", "2 dead letters whose headers name no partition")
-	w.ok("dlt replay --yes --offset 0:0-3", "Queued 1 dead letter")
+	w.Kafka.CreateTopic(t, w.Topic+"-dlt", 1)
+	elsewhere := from("at the same offset", deadletter.Origin{Group: w.Name, Topic: w.Topic, Offset: 5})
+	elsewhere.Topic = w.Topic + "-dlt"
+	w.Kafka.Produce(t, elsewhere)
+	w.pawl("dlt replay --yes --offset 0:0-3").want(t, 4, "choose one with --dlt-topic")
+	w.ok("dlt replay --yes --offset 0:0-3 --dlt-topic "+w.Topic+".DLT", "Queued 1 dead letter")
 	w.awaitApplied(2)
 	testenv.Equal(t, "applied", w.db.Strings(t, "SELECT v FROM applied ORDER BY v"), []string{"of no group", "own"})
 }
