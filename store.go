@@ -34,6 +34,9 @@ func NewStore[T any](driver store.Driver, exec func(context.Context, T, *store.S
 	return &Store[T]{tables: &store.Store{Driver: driver}, exec: exec}
 }
 
+// Tables is for this module's command-line tool and test kit.
+func (s *Store[T]) Tables() *store.Store { return s.tables }
+
 // NoTx is the transaction type of a consumer without a store.
 type NoTx struct{}
 

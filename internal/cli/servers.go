@@ -21,7 +21,7 @@ func (a *app) cluster(ctx context.Context) (*inspect.Cluster, error) {
 	if err != nil {
 		return nil, usagef("%w (see --sasl, --sasl-user, PAWL_SASL_PASSWORD and --tls-ca)", err)
 	}
-	options := kafka.Options{Brokers: strings.Fields(strings.ReplaceAll(a.brokers, ",", " ")), User: secure}
+	options := kafka.Options{Brokers: kafka.SplitBrokers(a.brokers), User: secure}
 	if err := options.Check(); err != nil {
 		return nil, usagef("%w", err)
 	}

@@ -109,7 +109,7 @@ func (t *topic) measureLogs(ctx context.Context) {
 func (t *topic) lags() map[int32]*lag {
 	w := &t.watched
 	current := make(map[int32]*lag, len(t.assignments))
-	for _, id := range slices.AppendSeq(slices.Collect(maps.Keys(t.assignments)), maps.Keys(t.tenures)) {
+	for _, id := range t.partitions() {
 		if w.partitions[id] != nil {
 			current[id] = w.partitions[id]
 		} else {

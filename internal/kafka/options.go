@@ -26,6 +26,9 @@ type Options struct {
 	User    []kgo.Opt
 }
 
+// SplitBrokers reads a list of addresses as people type it, with commas or spaces.
+func SplitBrokers(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
+
 // Role says which of the user's options a client gets, beside the general ones.
 type Role uint8
 

@@ -89,7 +89,7 @@ func Parse(source io.Reader, env Environment) (*File, error) {
 }
 
 func (r *reader) file(root *yaml.Node) *File {
-	f := &File{Admin: DefaultAdmin, Group: r.env.Group, Database: r.env.Database, Brokers: addresses(r.env.Brokers)}
+	f := &File{Admin: DefaultAdmin, Group: r.env.Group, Database: r.env.Database, Brokers: kafka.SplitBrokers(r.env.Brokers)}
 	var topics, setup *yaml.Node
 	unless := func(replaced bool, read func(*yaml.Node)) func(*yaml.Node) {
 		if replaced {
@@ -99,7 +99,7 @@ func (r *reader) file(root *yaml.Node) *File {
 	}
 	seen := r.mapping(root, keys{
 		"brokers": unless(r.env.Brokers != "" || r.env.Embedded, func(n *yaml.Node) {
-			r.each(n, func(item *yaml.Node) { f.Brokers = append(f.Brokers, addresses(r.text(item))...) })
+			r.each(n, func(item *yaml.Node) { f.Brokers = append(f.Brokers, kafka.SplitBrokers(r.text(item))...) })
 			if err := (kafka.Options{Brokers: f.Brokers}).Check(); err != nil && !r.failedAt(n) {
 				r.fail(n, "%v", err)
 			}
@@ -147,8 +147,6 @@ func (r *reader) refuseLoops(topics []*Topic) {
 		}
 	}
 }
-
-func addresses(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
 
 func (r *reader) databaseURL(n *yaml.Node) string {
 	url := strings.TrimSpace(r.text(n))
