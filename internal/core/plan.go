@@ -144,7 +144,7 @@ func (f *filler[P]) takeReady(p *Partition[P]) {
 		follows := -1
 		switch {
 		case follower != nil && (r == nil || follower.Offset < r.Offset):
-			r, follows = followers.take(0), int(follower.slot)
+			r, follows = followers.take(0), follower.follows
 		case r != nil && r.spoiled:
 			// It would probably have its neighbours rolled back again.
 			if f.closed = true; len(f.batch.Items) > 0 {
@@ -159,7 +159,7 @@ func (f *filler[P]) takeReady(p *Partition[P]) {
 		}
 		// A record that has failed is likely to fail again, so its key stays out.
 		if r.next != nil && r.failure == nil && f.topic.active[r.next.position()] == nil && p.skips[r.next.Offset] == nil {
-			r.next.slot = int32(len(f.batch.Items))
+			r.next.follows = len(f.batch.Items)
 			followers.add(r.next, r.next.Offset)
 		}
 		f.handle(r, follows)

@@ -47,8 +47,7 @@ type Record[P any] struct {
 	called, dead bool
 	// spoiled says that its latest failure cost its batch a rollback.
 	spoiled bool
-	// slot is a running call's index among the calls. While a batch is being
-	// filled, it is the index there of previous.
+	// slot is a running call's index among the calls.
 	slot int32
 
 	owner *Partition[P]
@@ -58,6 +57,8 @@ type Record[P any] struct {
 	span progress.Range
 	// previous and next link the undone records of one key.
 	previous, next *Record[P]
+	// follows is the index of previous in the batch that is being filled.
+	follows int
 
 	failure  *Failure
 	attempts int

@@ -77,12 +77,10 @@ type Topic[P any] struct {
 	dropped []Drop[P]
 }
 
-type position struct {
-	partition int32
-	offset    int64
-}
+// position has no padding, so a map hashes it in one step.
+type position struct{ partition, offset int64 }
 
-func (r *Record[P]) position() position { return position{r.owner.ID, r.Offset} }
+func (r *Record[P]) position() position { return position{int64(r.owner.ID), r.Offset} }
 
 // New returns a topic with no partitions.
 func New[P any](config Config) *Topic[P] {
