@@ -37,7 +37,7 @@ func (s *Store) Reset(ctx context.Context, topic Topic, id progress.TopicID, pla
 		return err
 	}
 	token := NewToken()
-	return s.run(ctx, s.statement("INSERT INTO pawl_progress (group_id, topic, partition_id, token, topic_id, watermark, updated_at) VALUES (?, ?, ?, ?, ?, ?, "+s.Now()+")"+
+	return s.runTogether(ctx, s.statement("INSERT INTO pawl_progress (group_id, topic, partition_id, token, topic_id, watermark, updated_at) VALUES (?, ?, ?, ?, ?, ?, "+s.Now()+")"+
 		s.OnConflict("group_id, topic, partition_id", "token = ?, topic_id = ?, watermark = ?, done = NULL, leader_epoch = -1, updated_at = "+s.Now()),
 		topic.Group, topic.Name, place.Partition, token, id[:], place.Offset, token, id[:], place.Offset),
 		s.statement("UPDATE pawl_replays SET state = ?, body = NULL WHERE group_id = ? AND topic = ? AND partition_id = ? AND record_offset >= ? AND topic_id IN (?, ?)",
@@ -84,7 +84,7 @@ func (s *Store) Decide(ctx context.Context, decisions []Decision) error {
 	slices.SortFunc(decisions, func(a, b Decision) int {
 		return cmp.Or(cmp.Compare(a.Offset, b.Offset), bytes.Compare(a.Origin, b.Origin))
 	})
-	// Each update may wait for the disk, and a round trip's time is limited.
+	// A round trip's time is limited, and consumers wait for these locks.
 	for some := range slices.Chunk(decisions, 50) {
 		err := s.decide(ctx, some)
 		// A consumer locks rows in an order of its own, so deadlocks remain.
@@ -118,7 +118,7 @@ func (s *Store) decide(ctx context.Context, decisions []Decision) error {
 			"INSERT INTO pawl_replays (origin, ticket, state, seen, group_id, topic, topic_id, partition_id, record_offset, record_time, size, body, updated_at) VALUES "+
 				Repeat("("+Repeat("?", 12)+","+s.Now()+")", rows)+s.OnConflict("origin", ""), inserted...))
 	}
-	return s.run(ctx, statements...)
+	return s.runTogether(ctx, statements...)
 }
 
 // HeldRow is a held record without its body.

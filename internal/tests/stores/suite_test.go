@@ -66,6 +66,8 @@ var everywhere = []behaviour{
 	orderStateMachineStaysExact,
 	blindWriteIsNotLostUnderALockingRead,
 	logsHoldNoValues,
+	decisionsCommitTogether,
+	resetThatCannotCancelReplaysMovesNothing,
 }
 
 // onServers need accounts, row locks or a network.
