@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pawl/pawl/internal/progress"
@@ -84,7 +85,7 @@ func (s *Store) Decide(ctx context.Context, decisions []Decision) error {
 	slices.SortFunc(decisions, func(a, b Decision) int {
 		return cmp.Or(cmp.Compare(a.Offset, b.Offset), bytes.Compare(a.Origin, b.Origin))
 	})
-	// A round trip's time is limited, and consumers wait for these locks.
+	// Each row searches each CASE, so an update's cost grows with the square of this.
 	for some := range slices.Chunk(decisions, 50) {
 		err := s.decide(ctx, some)
 		// A consumer locks rows in an order of its own, so deadlocks remain.
@@ -100,25 +101,60 @@ func (s *Store) Decide(ctx context.Context, decisions []Decision) error {
 
 const decideTries = 10
 
+// decide takes at most two statements, which commit by themselves. One for each
+// row would each wait for the network and the disk, and a transaction around
+// them would leave its locks with an operator's terminal.
 func (s *Store) decide(ctx context.Context, decisions []Decision) error {
-	var statements []*Statement
-	var inserted []any
-	rows := 0
+	var first, later []Decision
 	for _, d := range decisions {
-		if d.Replaces != 0 {
-			statements = append(statements, s.statement("UPDATE pawl_replays SET ticket = ?, state = ?, seen = ?, size = ?, body = ?, updated_at = "+s.Now()+
-				" WHERE origin = ? AND ticket = ?", d.Ticket, int(d.State), d.Seen, len(d.Body), d.Body, d.Origin, d.Replaces))
-			continue
+		if d.Replaces == 0 {
+			first = append(first, d)
+		} else {
+			later = append(later, d)
 		}
-		inserted = append(inserted, d.Origin, d.Ticket, int(d.State), d.Seen, d.Topic.Group, d.Topic.Name, d.TopicID, d.Partition, d.Offset, d.Timestamp, len(d.Body), d.Body)
-		rows++
 	}
-	if rows > 0 {
-		statements = append(statements, s.statement(
-			"INSERT INTO pawl_replays (origin, ticket, state, seen, group_id, topic, topic_id, partition_id, record_offset, record_time, size, body, updated_at) VALUES "+
-				Repeat("("+Repeat("?", 12)+","+s.Now()+")", rows)+s.OnConflict("origin", ""), inserted...))
+	var statements []*Statement
+	if len(later) > 0 {
+		statements = append(statements, s.replaceDecisions(later))
 	}
-	return s.runTogether(ctx, statements...)
+	if len(first) > 0 {
+		statements = append(statements, s.insertDecisions(first))
+	}
+	return s.run(ctx, statements...)
+}
+
+func (s *Store) insertDecisions(decisions []Decision) *Statement {
+	var args []any
+	for _, d := range decisions {
+		args = append(args, d.Origin, d.Ticket, int(d.State), d.Seen, d.Topic.Group, d.Topic.Name, d.TopicID, d.Partition, d.Offset, d.Timestamp, len(d.Body), d.Body)
+	}
+	return s.statement("INSERT INTO pawl_replays (origin, ticket, state, seen, group_id, topic, topic_id, partition_id, record_offset, record_time, size, body, updated_at) VALUES "+
+		Repeat("("+Repeat("?", 12)+","+s.Now()+")", len(decisions))+s.OnConflict("origin", ""), args...)
+}
+
+func (s *Store) replaceDecisions(decisions []Decision) *Statement {
+	var args []any
+	var origins [][]byte
+	for _, d := range decisions {
+		origins = append(origins, d.Origin)
+	}
+	// The ELSE tells PostgreSQL the type of the values.
+	byOrigin := func(column string, value func(Decision) any) string {
+		for _, d := range decisions {
+			args = append(args, d.Origin, value(d))
+		}
+		return column + " = CASE origin" + strings.Repeat(" WHEN ? THEN ?", len(decisions)) + " ELSE " + column + " END"
+	}
+	update := "UPDATE pawl_replays SET " + strings.Join([]string{
+		byOrigin("ticket", func(d Decision) any { return d.Ticket }),
+		byOrigin("state", func(d Decision) any { return int(d.State) }),
+		byOrigin("seen", func(d Decision) any { return d.Seen }),
+		byOrigin("size", func(d Decision) any { return len(d.Body) }),
+		byOrigin("body", func(d Decision) any { return d.Body }),
+		"updated_at = " + s.Now(),
+	}, ", ")
+	unchanged := byOrigin("ticket", func(d Decision) any { return d.Replaces })
+	return s.whereIn(update+" WHERE "+unchanged+" AND", "origin", ListOf(origins), "", args...)
 }
 
 // HeldRow is a held record without its body.

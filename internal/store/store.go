@@ -56,8 +56,7 @@ func (s *Store) run(ctx context.Context, statements ...*Statement) error {
 }
 
 // runTogether executes writes in a transaction of their own. Outside one, MySQL
-// and SQLite commit each by itself, with a wait for the disk and, on SQLite, for
-// the file's lock.
+// and SQLite commit each by itself.
 func (s *Store) runTogether(ctx context.Context, statements ...*Statement) error {
 	conn, err := s.acquire(ctx)
 	if err != nil {

@@ -1,40 +1,61 @@
 package stores_test
 
 import (
-	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
 	"testing"
+
+	"github.com/google/uuid"
 
 	"github.com/pawl/pawl/internal/progress"
 	"github.com/pawl/pawl/internal/store"
 	"github.com/pawl/pawl/internal/testenv"
 )
 
-// A commit for each decision would overrun the round trip's time limit on a slow disk.
-func decisionsCommitTogether(t *testing.T, e *env) {
-	e = e.private(t)
-	tables := e.pool(t, 1).tables
-	decide := func(state store.ReplayState, tickets, replaced [2]int64) error {
-		var decisions []store.Decision
-		for i := range tickets {
-			decisions = append(decisions, store.Decision{
-				Topic: store.Topic{Group: "g", Name: "t"}, State: state, Replaces: replaced[i],
-				Replay: store.Replay{Ticket: tickets[i], Origin: bytes.Repeat([]byte{byte(i)}, 16)},
-			})
-		}
-		return tables.Decide(t.Context(), decisions)
+// A statement for each decision would overrun the time limit on a slow disk or a long line.
+func decisionsShareAStatementAndKeepTheirValues(t *testing.T, e *env) {
+	sent := &recording{Driver: e.pool(t, 1).tables.Driver}
+	tables, topic := &store.Store{Driver: sent}, store.Topic{Group: e.run, Name: "t"}
+	// Tickets use all 63 bits, which a float would round. MySQL sends JSON as text.
+	base := store.NewToken() / 2
+	bodies := [][]byte{[]byte("\xff\x00'\\"), []byte(`{"é":1}`), []byte("stale"), []byte("new"), nil}
+	var discards, replays []store.Decision
+	var origins [][]byte
+	for i, body := range bodies {
+		origin, ticket := uuid.New(), base+int64(i)
+		d := store.Decision{Topic: topic, State: store.ReplayDiscarded, Seen: "before", Replay: store.Replay{Ticket: ticket, Origin: origin[:]}}
+		discards, origins = append(discards, d), append(origins, d.Origin)
+		d.State, d.Seen, d.Replaces, d.Ticket, d.Body = store.ReplayQueued, fmt.Sprint("after ", i), ticket, ticket+10, body
+		replays = append(replays, d)
 	}
-	queued := func() int64 {
-		return e.Int(t, "SELECT COUNT(*) FROM pawl_replays WHERE state = ?", int(store.ReplayQueued))
-	}
-	testenv.Check(t, decide(store.ReplayDiscarded, [2]int64{1, 2}, [2]int64{}))
+	replays[2].Replaces++
+	discards, replays[3].Replaces = slices.Delete(discards, 3, 4), 0
+	replays[4].State = store.ReplayDiscarded
 
-	if decide(store.ReplayQueued, [2]int64{3, 3}, [2]int64{1, 2}) == nil {
-		t.Fatal("two rows took one ticket")
-	}
-	testenv.Equal(t, "queued after the second update failed", queued(), 0)
+	testenv.Check(t, tables.Decide(t.Context(), discards))
+	sent.sent = nil
+	testenv.Check(t, tables.Decide(t.Context(), replays))
+	testenv.Equal(t, "statements", len(sent.sent), 2)
 
-	testenv.Check(t, decide(store.ReplayQueued, [2]int64{3, 4}, [2]int64{1, 2}))
-	testenv.Equal(t, "queued", queued(), 2)
+	rows, err := tables.Resolutions(t.Context(), origins)
+	testenv.Check(t, err)
+	slices.SortFunc(rows, func(a, b store.Resolution) int { return cmp.Compare(a.Ticket, b.Ticket) })
+	testenv.Equal(t, "rows", rows, []store.Resolution{
+		{Origin: origins[2], Ticket: base + 2, State: store.ReplayDiscarded, Seen: "before"},
+		{Origin: origins[0], Ticket: base + 10, State: store.ReplayQueued, Seen: "after 0"},
+		{Origin: origins[1], Ticket: base + 11, State: store.ReplayQueued, Seen: "after 1"},
+		{Origin: origins[3], Ticket: base + 13, State: store.ReplayQueued, Seen: "after 3"},
+		{Origin: origins[4], Ticket: base + 14, State: store.ReplayDiscarded, Seen: "after 4"},
+	})
+	queued, err := tables.Replays(t.Context(), topic, []int32{0}, 1<<20)
+	testenv.Check(t, err)
+	var stored [][]byte
+	for _, replay := range queued {
+		stored = append(stored, replay.Body)
+	}
+	testenv.Equal(t, "bodies", stored, [][]byte{bodies[0], bodies[1], bodies[3]})
+	testenv.Equal(t, "sizes", e.Strings(t, "SELECT size FROM pawl_replays WHERE group_id = ? ORDER BY ticket", e.run), []string{"0", "4", "8", "3", "0"})
 }
 
 // A rewind that left a record's replay queued would apply the record twice.

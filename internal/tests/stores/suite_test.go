@@ -66,7 +66,7 @@ var everywhere = []behaviour{
 	orderStateMachineStaysExact,
 	blindWriteIsNotLostUnderALockingRead,
 	logsHoldNoValues,
-	decisionsCommitTogether,
+	decisionsShareAStatementAndKeepTheirValues,
 	resetThatCannotCancelReplaysMovesNothing,
 }
 
