@@ -28,8 +28,22 @@ type Summary struct {
 	causes map[string]*Cause
 }
 
-// particulars are the IDs and numbers that make one error many.
-var particulars = regexp.MustCompile(`[0-9a-fA-F]{8}-[0-9a-fA-F-]{27}|\d{4,}|[-_#]\d+`)
+const databaseCode = `SQLSTATE \w{5}|Error \d{4} \(\w{5}\)`
+
+var (
+	numbers        = regexp.MustCompile(databaseCode + `|[0-9a-fA-F]{8}-[0-9a-fA-F-]{27}|\d{4,}|[-_#]\d+`)
+	isDatabaseCode = regexp.MustCompile(databaseCode).MatchString
+)
+
+// withoutParticulars masks the IDs and numbers that make one error many.
+func withoutParticulars(text string) string {
+	return numbers.ReplaceAllStringFunc(text, func(number string) string {
+		if isDatabaseCode(number) {
+			return number
+		}
+		return "#"
+	})
+}
 
 // Headline is the letter's error in one line.
 func (l *Letter) Headline() string {
@@ -47,7 +61,7 @@ func (l *Letter) Headline() string {
 
 // Add counts a letter.
 func (s *Summary) Add(l *Letter) {
-	name := particulars.ReplaceAllString(l.Headline(), "#")
+	name := withoutParticulars(l.Headline())
 	if s.causes[name] == nil && len(s.causes) >= maxCauses {
 		name = "(other errors)"
 	}
