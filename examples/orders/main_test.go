@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"io"
+	"log"
 	"net"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -23,18 +25,24 @@ func TestTheDemonstrationBalances(t *testing.T) {
 func TestAdminServesThePageTheMetricsAndTheProbes(t *testing.T) {
 	g := rig.NewGroup(t, testenv.FakeKafka(t), 1)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
+	defer listener.Close()
 	flags := launch.Flags{Config: g.Config(), DB: testenv.SQLite(t).URL, Admin: listener.Addr().String()}
 	if err := run(t.Context(), flags); err == nil || !strings.Contains(err.Error(), "-admin") {
 		t.Errorf("with the address in use, run returns %v", err)
 	}
-	listener.Close()
+
+	// The default logger says which port was chosen.
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(g.Logs)
+	flags.Admin = "127.0.0.1:0"
 	rig.Start(t, func(ctx context.Context) error { return run(ctx, flags) })
+	served := regexp.MustCompile(`http://127\.0\.0\.1:\d+`)
+	testenv.Eventually(t, "the admin address", func() bool { return served.MatchString(g.Logs.String()) })
+	admin := served.FindString(g.Logs.String())
 	for path, want := range map[string]string{"/": "<title>pawl", "/metrics": `topic="order-event"`, "/healthz": "", "/readyz": "order-event does not exist"} {
 		testenv.Eventually(t, path, func() bool {
-			response, err := http.Get("http://" + flags.Admin + path)
+			response, err := http.Get(admin + path)
 			if err != nil {
 				return false
 			}

@@ -2,9 +2,9 @@ package main
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -51,13 +51,15 @@ func TestOrdersPipelineIsExactAfterKillsAndFreezes(t *testing.T) {
 	})
 }
 
+var adminURL = regexp.MustCompile(`http://127\.0\.0\.1:\d+`)
+
 func keepsContract(t *testing.T, d *testenv.Database, program crash.Program) {
 	// A broker of its own, with only the input on it.
-	kafka, logs, admin := testenv.FakeKafka(t), testenv.NewLogs(t), freeAddr(t)
+	kafka, logs := testenv.FakeKafka(t), testenv.NewLogs(t)
 	kafka.CreateTopic(t, load.OrdersInput, 2)
 	start := func() *process.Process {
 		command := program(kafka.Addrs[0], d.URL, "shop")
-		command.Args = append(command.Args, "-admin", admin)
+		command.Args = append(command.Args, "-admin", "127.0.0.1:0")
 		p, err := process.Start(command, logs)
 		testenv.Check(t, err)
 		t.Cleanup(p.Kill)
@@ -112,10 +114,16 @@ func keepsContract(t *testing.T, d *testenv.Database, program crash.Program) {
 	send("a", event("a", "created", 1, 5_000_000_000, ""), applied)
 	send("a", event("a", "created", 1, 5_000_000_000, ""), applied)
 	first := start()
+	var admin string
+	testenv.Eventually(t, "the admin address", func() bool {
+		testenv.Check(t, first.Alive())
+		admin = adminURL.FindString(logs.String())
+		return admin != ""
+	})
 	for _, path := range []string{"/readyz", "/healthz", "/metrics", "/"} {
 		testenv.Eventually(t, path+" to answer with 200", func() bool {
 			testenv.Check(t, first.Alive())
-			response, err := http.Get("http://" + admin + path)
+			response, err := http.Get(admin + path)
 			return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
 		})
 	}
@@ -131,11 +139,4 @@ func wantSame(t *testing.T, what string, got, want []string) {
 	if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
 		t.Errorf("%s holds %q, want %q", what, got, want)
 	}
-}
-
-func freeAddr(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	testenv.Check(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
 }
