@@ -27,10 +27,12 @@ type order struct{ Card string }
 // shop is a consumer whose supplier, database and broker can each be made to fail.
 type shop struct {
 	*rig.Group
-	hung     atomic.Bool
-	database *testenv.Proxy
-	admin    *httptest.Server
-	orders   int
+	hung atomic.Bool
+	// Until poisonSeen is set, a poison record spends no attempt, and so stays on the page.
+	poisonSeen atomic.Bool
+	database   *testenv.Proxy
+	admin      *httptest.Server
+	orders     int
 }
 
 func openShop(t *testing.T, partitions int) *shop {
@@ -52,7 +54,11 @@ func openShop(t *testing.T, partitions int) *shop {
 	consumer := rig.New(t, store, s.Config())
 	pawl.Call(consumer, s.Topic, func(ctx context.Context, w *pawl.Writes, m pawl.Message[order]) error {
 		if strings.HasPrefix(string(m.Key), "<") {
-			return errors.New("the supplier knows no order " + string(m.Key))
+			err := errors.New("the supplier knows no order " + string(m.Key))
+			if !s.poisonSeen.Load() {
+				return pawl.RetryAfter(time.Second, err)
+			}
+			return err
 		}
 		request, _ := http.NewRequestWithContext(ctx, http.MethodGet, supplier.URL, nil)
 		response, err := supplier.Client().Do(request)
@@ -133,6 +139,7 @@ func TestEachIncidentShowsInTheMetricsAndOnThePageWithItsCause(t *testing.T) {
 	if n := page.evaluate("document.querySelectorAll('img, code *').length"); n != "0" {
 		t.Errorf("a key or an error has become %s elements", n)
 	}
+	s.poisonSeen.Store(true)
 	shows("dead_letters", "order-event.DLT", "the supplier knows no order "+markup)
 	metrics.await(`pawl_records_total{outcome="dead_letter"} == 1 and on () ALERTS{alertname="PawlDeadLetters", alertstate="firing"}`)
 
