@@ -267,7 +267,11 @@ func TestSpringOverlapsARunningCallUnlessPawlIsOnRange(t *testing.T) {
 				m.awaitRows(1)
 				want = 1
 			} else {
-				// This is how long the calls take. Spring must wait for them.
+				testenv.Eventually(t, "Spring to ask to join", func() bool {
+					groups, err := m.Kafka.Admin.DescribeGroups(t.Context(), m.Name)
+					return err == nil && len(groups[m.Name].Members) == 2
+				})
+				// The calls go on this much longer. Spring must wait for them.
 				time.Sleep(3 * time.Second)
 			}
 			release()
