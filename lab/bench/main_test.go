@@ -49,9 +49,9 @@ func TestQuickFormReconciles(t *testing.T) {
 		measured[s.Contestant] = len(s.Rounds) == 1 && s.Rounds[0].Records > 0
 	}
 	for _, sc := range scenarios() {
-		for _, c := range o.entrants(sc) {
-			if !measured[c.Name] {
-				t.Errorf("the quick form did not measure %s, which %s needs", c.Name, sc.name)
+		for _, name := range sc.contestants() {
+			if !measured[name] {
+				t.Errorf("the quick form did not measure %s, which %s needs", name, sc.name)
 			}
 		}
 	}
