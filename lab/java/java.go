@@ -70,11 +70,11 @@ func lastChange(roots ...string) (time.Time, error) {
 	return last, errs
 }
 
-// Command returns the command, not yet started, that runs a mode.
-func (j Jar) Command(mode string, args ...string) *exec.Cmd {
+// Bench returns the command, not yet started, that serves the benchmark's jobs.
+func (j Jar) Bench() *exec.Cmd {
 	// The throughput collector suits few cores. Without a limit the heap would
 	// grow with the machine, and peak memory would say nothing of the program.
-	return exec.Command("java", append([]string{"-XX:+UseParallelGC", "-Xmx512m", "-jar", string(j), mode}, args...)...)
+	return exec.Command("java", "-XX:+UseParallelGC", "-Xmx512m", "-jar", string(j), "bench")
 }
 
 // Libraries returns the version of each library in the jar, by name.

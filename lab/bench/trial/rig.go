@@ -123,7 +123,7 @@ func (r *Rig) process(ctx context.Context, c contestant.Contestant) (*process, e
 	if err != nil {
 		return nil, err
 	}
-	jvm, err := startProcess(jar.Command("bench"), r.log)
+	jvm, err := startProcess(jar.Bench(), r.log)
 	if err == nil {
 		r.jvms[c.Name] = jvm
 	}

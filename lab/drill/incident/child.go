@@ -8,13 +8,14 @@ import (
 	"log"
 	"os"
 	"os/exec"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/lab/chaos/process"
 	"github.com/pawl/pawl/mysqlstore"
 )
 
@@ -66,25 +67,16 @@ func (c child) run() error {
 
 func startChild(t testing.TB, s *Shop, database string) (kill func()) {
 	t.Helper()
-	must := func(err error) {
-		if err != nil {
-			t.Fatalf("start a pawl consumer: %v", err)
-		}
-	}
 	program, err := os.Executable()
-	must(err)
+	testenv.Check(t, err)
 	settings, err := json.Marshal(child{s.Kafka.Addrs, s.Name, s.Topic, database})
-	must(err)
+	testenv.Check(t, err)
 	command := exec.Command(program)
 	command.Env = append(os.Environ(), childEnv+"="+string(settings))
-	command.Stderr = s.Logs
 	_, err = command.StdinPipe()
-	must(err)
-	must(command.Start())
-	kill = sync.OnceFunc(func() {
-		_ = command.Process.Kill()
-		_ = command.Wait()
-	})
-	t.Cleanup(kill)
-	return kill
+	testenv.Check(t, err)
+	consumer, err := process.Start(command, s.Logs)
+	testenv.Check(t, err)
+	t.Cleanup(consumer.Kill)
+	return consumer.Kill
 }
