@@ -18,6 +18,7 @@ import (
 type Proxy struct {
 	addr, target string
 	fail         func(error)
+	releasePort  func()
 	delay        atomic.Int64 // a time.Duration
 	armed        atomic.Pointer[commitFault]
 	fired        atomic.Int64
@@ -48,15 +49,36 @@ func StartProxy(target string) (*Proxy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start a proxy: %w", err)
 	}
+	releasePort, err := holdPort(listener)
+	if err != nil {
+		_ = listener.Close()
+		return nil, fmt.Errorf("start a proxy: %w", err)
+	}
 	p := &Proxy{
-		addr:     listener.Addr().String(),
-		target:   target,
-		fail:     func(err error) { panic(err) },
-		listener: listener,
-		links:    make(map[*link]struct{}),
+		releasePort: releasePort,
+		addr:        listener.Addr().String(),
+		target:      target,
+		fail:        func(err error) { panic(err) },
+		listener:    listener,
+		links:       make(map[*link]struct{}),
 	}
 	p.wg.Go(func() { p.accept(listener) })
 	return p, nil
+}
+
+// holdPort keeps a connection to the listener open. Without one, the kernel may
+// give the port to another listener while the proxy is down.
+func holdPort(listener net.Listener) (release func(), err error) {
+	client, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		return nil, err
+	}
+	server, err := listener.Accept()
+	if err != nil {
+		_ = client.Close()
+		return nil, err
+	}
+	return func() { _, _ = client.Close(), server.Close() }, nil
 }
 
 // Addr returns the host:port that clients connect to. It never changes.
@@ -115,6 +137,7 @@ func (p *Proxy) Close() {
 	p.closed = true
 	p.mu.Unlock()
 	p.Down()
+	p.releasePort()
 	p.wg.Wait()
 }
 
@@ -140,7 +163,7 @@ func (p *Proxy) listen() {
 	}
 	var listener net.Listener
 	var err error
-	// The kernel may have lent the free port to someone else.
+	// A child process holds a copy of the closed listener from its fork to its exec.
 	if !poll(func() bool { listener, err = net.Listen("tcp", p.addr); return err == nil }) {
 		p.fail(fmt.Errorf("the proxy lost its port while it was down: %w", err))
 		return
