@@ -126,7 +126,11 @@ func TestAFailingRecordIsDeadLetteredAndItsKeyGoesOn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
 				w.produce(2, "good", "bad")
-				w.start(failKey(c.fail), options{Timeout: 300 * time.Millisecond, Retry: pawl.Retry{Attempts: 2, Delay: quickly.Delay}}).await(3, 1)
+				o := options{Retry: pawl.Retry{Attempts: 2, Delay: quickly.Delay}}
+				if name == "time limit" {
+					o.Timeout = 300 * time.Millisecond
+				}
+				w.start(failKey(c.fail), o).await(3, 1)
 				origin := w.deadLetter()
 				if origin.Offset != 1 || origin.Attempts != c.attempts || origin.ErrorType != c.errorType || !strings.Contains(origin.Error, c.text) {
 					t.Errorf("the dead letter says %+v", origin)

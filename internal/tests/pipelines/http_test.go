@@ -132,10 +132,10 @@ func TestCallThatHangsIsCutOff(t *testing.T) {
 
 // pauses checks that the topic pauses, and that a probe, which comes long after
 // the only attempt, dead-letters nothing either.
-func (w *world) pauses(url string) {
+func (w *world) pauses(url string, settings ...string) {
 	w.send("a", "{}")
 	w.send("b", "{}")
-	w.run("http: "+url+"/?token=${SECRET}", "timeout: 1s", "retry: {attempts: 1}")
+	w.run(append(settings, "http: "+url+"/?token=${SECRET}", "retry: {attempts: 1}")...)
 	testenv.Eventually(w.t, "the topic to pause and probe", func() bool {
 		s := w.status()
 		if s.Counts.DeadLetters+s.Counts.Handled > 0 || strings.Contains(s.Breaker.Cause+w.Logs.String(), secret) {
@@ -189,11 +189,14 @@ func TestWrongHostOrSchemePausesTheTopic(t *testing.T) {
 		"https to a plain port": "https://" + plain.Listener.Addr().String(),
 		"http to a TLS port":    "http://" + secure.Listener.Addr().String(),
 		"unknown certificate":   secure.URL,
-		"connecting hangs":      "https://" + silent.Addr().String(),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			newWorld(t, nil).pauses(url)
 		})
 	}
+	t.Run("connecting hangs", func(t *testing.T) {
+		t.Parallel()
+		newWorld(t, nil).pauses("https://"+silent.Addr().String(), "timeout: 1s")
+	})
 }
