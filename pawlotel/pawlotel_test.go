@@ -79,14 +79,6 @@ func newFixture(t *testing.T, keys ...string) fixture {
 	return f
 }
 
-func (f fixture) await(t *testing.T, topic string, n int) (records []*kgo.Record) {
-	testenv.Eventually(t, "records in "+topic, func() bool {
-		records = f.Kafka.ReadAll(t, topic)
-		return len(records) >= n
-	})
-	return records
-}
-
 func (f fixture) spansOf(trace int) []sdk.ReadOnlySpan {
 	return slices.DeleteFunc(f.spans.Ended(), func(s sdk.ReadOnlySpan) bool { return s.SpanContext().TraceID().String() != traceID(trace) })
 }
@@ -113,7 +105,7 @@ func TestTheTraceRunsThroughRetriesToTheOutboxAndTheDeadLetter(t *testing.T) {
 				pawl.Apply(f.consumer, f.Topic, func(ctx context.Context, tx *tx, m message) error { return handle(ctx, tx.Writes, m) }, options)
 			}
 			rig.Start(t, f.consumer.Run)
-			published, letter := f.await(t, f.output, 1)[0], f.await(t, f.Topic+".DLT", 1)[0]
+			published, letter := f.Kafka.AwaitRecords(t, f.output, 1)[0], f.Kafka.AwaitRecords(t, f.Topic+".DLT", 1)[0]
 
 			flaky := f.spansOf(1)
 			if len(flaky) < 2 {
@@ -157,7 +149,7 @@ func TestAQueuedStatementThatFailsShowsInItsRecordsSpanOnly(t *testing.T) {
 		return nil
 	}, pawl.Options[[]byte]{Retry: pawl.Retry{Attempts: 1}})
 	rig.Start(t, f.consumer.Run)
-	f.await(t, f.Topic+".DLT", 1)
+	f.Kafka.AwaitRecords(t, f.Topic+".DLT", 1)
 	failed := func(s sdk.ReadOnlySpan) bool { return strings.Contains(s.Status().Description, "nowhere") }
 	if slices.ContainsFunc(f.spansOf(1), failed) || !slices.ContainsFunc(f.spansOf(2), failed) {
 		t.Error("the error is not on the span of the record that queued the statement, and on that alone")
@@ -177,7 +169,7 @@ func TestABatchLinksToItsRecordsWhichCanKeepTheirTraces(t *testing.T) {
 		return err
 	})
 	rig.Start(t, f.consumer.Run)
-	for _, published := range f.await(t, f.output, 3) {
+	for _, published := range f.Kafka.AwaitRecords(t, f.output, 3) {
 		if got := traceparent(published.Headers); !strings.Contains(got, traceID(int(published.Value[0]-'a')+1)) {
 			t.Errorf("%s has traceparent %q", published.Value, got)
 		}

@@ -58,6 +58,12 @@ func TestTheLargestHeadersFitTheRoomThatATopicIsGiven(t *testing.T) {
 	}
 }
 
+func TestNoTwoGroupsShareAReplayTopic(t *testing.T) {
+	if name := ReplayTopic("b.c", "a"); name == ReplayTopic("c", "a.b") {
+		t.Errorf("both are %s", name)
+	}
+}
+
 func FuzzParse(f *testing.F) {
 	f.Add(springRound("kafka_dlt-", "t", "e")+"own|header", "error")
 	f.Add(springRound("kafka_", "t", "e"), "\xff")

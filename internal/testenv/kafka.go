@@ -228,6 +228,16 @@ func (b *Broker) ReadAll(t testing.TB, topic string) []*kgo.Record {
 	return records
 }
 
+// AwaitRecords is ReadAll, once the topic holds at least n records.
+func (b *Broker) AwaitRecords(t testing.TB, topic string, n int) (records []*kgo.Record) {
+	t.Helper()
+	Eventually(t, fmt.Sprint(n, " records in ", topic), func() bool {
+		records = b.ReadAll(t, topic)
+		return len(records) >= n
+	})
+	return records
+}
+
 // stableEnds returns the last stable offset of each partition that is not empty.
 func (b *Broker) stableEnds(ctx context.Context, t testing.TB, topic string) map[int32]int64 {
 	t.Helper()

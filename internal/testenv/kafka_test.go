@@ -93,10 +93,6 @@ func TestSecureKafka(t *testing.T) {
 	if err := produceAs(app); !errors.Is(err, kerr.TopicAuthorizationFailed) {
 		t.Fatalf("without an ACL: %v", err)
 	}
-	acl := kadm.NewACLs().Allow("User:" + app.User).AllowHosts().Topics(topic).
-		ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpWrite)
-	_, err := b.Admin.CreateACLs(t.Context(), acl)
-	Check(t, err)
-	defer func() { _, _ = b.Admin.DeleteACLs(t.Context(), acl) }()
-	Eventually(t, "the ACL to take effect", func() bool { return produceAs(app) == nil })
+	b.Allow(t, app, kadm.NewACLs().Topics(topic), kadm.OpWrite)
+	Check(t, produceAs(app))
 }

@@ -1,12 +1,14 @@
 package testenv
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"os"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 )
@@ -63,4 +65,19 @@ func (s *Secure) Opts(a Account) []kgo.Opt {
 		kgo.DialTLSConfig(s.TLS),
 		kgo.SASL(plain.Auth{User: a.User, Pass: a.Password}.AsMechanism()),
 	}
+}
+
+// Allow grants a an operation on one topic or group until the test ends, and
+// waits until the broker knows of it.
+func (b *Broker) Allow(t testing.TB, a Account, resource *kadm.ACLBuilder, operation kadm.ACLOperation) {
+	t.Helper()
+	acl := resource.ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:" + a.User).AllowHosts("*").Operations(operation)
+	created, err := b.Admin.CreateACLs(t.Context(), acl)
+	Check(t, err)
+	Check(t, created[0].Err)
+	t.Cleanup(func() { _, _ = b.Admin.DeleteACLs(context.Background(), acl) })
+	Eventually(t, "the ACL to take effect", func() bool {
+		found, err := b.Admin.DescribeACLs(t.Context(), acl)
+		return err == nil && len(found[0].Described) > 0
+	})
 }

@@ -191,11 +191,7 @@ func named(prefix string, n int) []string {
 
 func (w *world) deadLetter() pawl.Origin {
 	w.t.Helper()
-	var letters []*kgo.Record
-	w.until("the dead letter", func() bool {
-		letters = w.Kafka.ReadAll(w.t, w.Topic+".DLT")
-		return len(letters) > 0
-	})
+	letters := w.Kafka.AwaitRecords(w.t, w.Topic+".DLT", 1)
 	origin, _ := (&pawl.Record{Headers: letters[0].Headers}).Origin()
 	return origin
 }

@@ -109,15 +109,7 @@ func (w secureWorld) config(options ...kgo.Opt) pawl.Config {
 // allow grants the first application an operation until the test ends.
 func (w secureWorld) allow(resource *kadm.ACLBuilder, operation kadm.ACLOperation) {
 	w.t.Helper()
-	acl := resource.ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:" + w.Apps[0].User).AllowHosts("*").Operations(operation)
-	created, err := w.Kafka.Admin.CreateACLs(w.t.Context(), acl)
-	w.must(err)
-	w.must(created[0].Err)
-	w.t.Cleanup(func() { _, _ = w.Kafka.Admin.DeleteACLs(context.Background(), acl) })
-	testenv.Eventually(w.t, "the ACL to take effect", func() bool {
-		found, err := w.Kafka.Admin.DescribeACLs(w.t.Context(), acl)
-		return err == nil && len(found[0].Described) > 0
-	})
+	w.Kafka.Allow(w.t, w.Apps[0], resource, operation)
 }
 
 func TestTheDocumentedACLsAreNeededAndEnough(t *testing.T) {
@@ -141,7 +133,7 @@ func TestTheDocumentedACLsAreNeededAndEnough(t *testing.T) {
 		w.Kafka.Produce(t, w.Record("malformed", "x"))
 		w.expect(before, w.produce(0, 3))
 		testenv.Equal(t, "fences", m.counts().Fenced, 1)
-		testenv.Eventually(t, "the dead letter", func() bool { return len(w.Kafka.ReadAll(t, w.Topic+".DLT")) > 0 })
+		w.Kafka.AwaitRecords(t, w.Topic+".DLT", 1)
 	})
 }
 

@@ -48,15 +48,6 @@ func withAndWithoutAStore(t *testing.T, test func(*testing.T, failing)) {
 
 func always(err error) func(message) error { return func(message) error { return err } }
 
-func awaitRecords(t *testing.T, broker *testenv.Broker, topic string, n int) (records []*kgo.Record) {
-	t.Helper()
-	testenv.Eventually(t, fmt.Sprint(n, " records in ", topic), func() bool {
-		records = broker.ReadAll(t, topic)
-		return len(records) >= n
-	})
-	return records
-}
-
 func TestOnlyTheSeventhOfTenIsDeadLetteredWithSpringsHeaders(t *testing.T) {
 	withAndWithoutAStore(t, func(t *testing.T, f failing) {
 		source := f.Kafka.Topic(t, 2, "retention.ms=-1", "max.message.bytes=3000000")
@@ -76,7 +67,7 @@ func TestOnlyTheSeventhOfTenIsDeadLetteredWithSpringsHeaders(t *testing.T) {
 		testenv.Eventually(t, "the other nine", func() bool { return counts().Handled == 9 })
 		testenv.Equal(t, "dead letters", counts().DeadLetters, 1)
 
-		letter := awaitRecords(t, f.Kafka, source+".DLT", 1)[0]
+		letter := f.Kafka.AwaitRecords(t, source+".DLT", 1)[0]
 		testenv.Equal(t, "the record", []any{letter.Partition, letter.Key, letter.Value, letter.Headers[:2]}, []any{bad.Partition, bad.Key, bad.Value, bad.Headers})
 		for name, want := range map[string]string{
 			"original-topic": source, "original-consumer-group": f.Name,
@@ -107,7 +98,7 @@ func TestADeadLetterArrivesInATopicWithFewerPartitions(t *testing.T) {
 		f.Kafka.CreateTopic(t, f.Topic+".DLT", 1)
 		f.Kafka.ProduceTo(t, &kgo.Record{Topic: f.Topic, Partition: 1}, &kgo.Record{Topic: f.Topic, Partition: 1, Key: []byte{}, Value: []byte{}})
 		f.start(f.Topic, always(pawl.Permanent(errors.New("no"))))
-		for _, letter := range awaitRecords(t, f.Kafka, f.Topic+".DLT", 2) {
+		for _, letter := range f.Kafka.AwaitRecords(t, f.Topic+".DLT", 2) {
 			wasNull := strings.HasSuffix(header(letter, "kafka_dlt-original-offset"), "\x00")
 			testenv.Equal(t, "null key and value", []bool{letter.Key == nil, letter.Value == nil}, []bool{wasNull, wasNull})
 		}
@@ -122,7 +113,7 @@ func TestARecordNearTheSizeLimitIsKeptWholeAndItsErrorIsCut(t *testing.T) {
 		value, text := noise(99_000), fmt.Sprintf("%x", noise(50_000))
 		f.Kafka.Produce(t, &kgo.Record{Topic: source, Value: value})
 		f.start(source, always(errors.New(text)))
-		letter := awaitRecords(t, f.Kafka, source+".DLT", 1)[0]
+		letter := f.Kafka.AwaitRecords(t, source+".DLT", 1)[0]
 		testenv.Equal(t, "the value", letter.Value, value)
 		testenv.Equal(t, "the error", header(letter, "kafka_dlt-exception-message"), text[:120])
 	})
@@ -147,7 +138,7 @@ func TestADeadLetterThatIsRefusedIsReportedAndNotLost(t *testing.T) {
 		}
 
 		setConfig(t, f.Kafka, f.Topic+".DLT", "max.message.bytes", "100000")
-		letter := awaitRecords(t, f.Kafka, f.Topic+".DLT", 1)[0]
+		letter := f.Kafka.AwaitRecords(t, f.Topic+".DLT", 1)[0]
 		testenv.Equal(t, "the value", letter.Value, bad.Value)
 		testenv.Equal(t, "the error", header(letter, "kafka_dlt-exception-message"), "the reason")
 	})
@@ -170,7 +161,7 @@ func TestAMalformedValueIsDeadLetteredOnceMoreByAConsumerOfDeadLetters(t *testin
 	g.Kafka.Produce(t, g.Record("k", "1"), bad)
 	rig.Start(t, consumer.Run)
 
-	last := awaitRecords(t, g.Kafka, twice, 1)[0]
+	last := g.Kafka.AwaitRecords(t, twice, 1)[0]
 	first := *origin.Load()
 	testenv.Equal(t, "the origin", []any{first.Group, first.Topic, first.Offset, first.Timestamp.UnixMilli(), first.ErrorType, first.Attempts},
 		[]any{g.Name, g.Topic, int64(1), bad.Timestamp.UnixMilli(), "pawl.Malformed", 1})

@@ -56,14 +56,8 @@ func TestATopicWithoutAnACLHoldsOnlyItsOwnRecords(t *testing.T) {
 	secure := testenv.SecureKafka(t)
 	a := onSQLite(t)
 	account := secure.Apps[0]
-	acl := func(topic string, operation kadm.ACLOperation) *kadm.ACLBuilder {
-		return kadm.NewACLs().Allow("User:" + account.User).AllowHosts("*").Topics(topic).
-			ResourcePatternType(kadm.ACLPatternLiteral).Operations(operation)
-	}
 	allow := func(topic string, operation kadm.ACLOperation) {
-		_, err := a.Kafka.Admin.CreateACLs(t.Context(), acl(topic, operation))
-		testenv.Check(t, err)
-		t.Cleanup(func() { _, _ = a.Kafka.Admin.DeleteACLs(context.Background(), acl(topic, operation)) })
+		a.Kafka.Allow(t, account, kadm.NewACLs().Topics(topic), operation)
 	}
 	hidden, readOnly := a.Kafka.Topic(t, 1), a.Kafka.Topic(t, 1)
 	allow(a.Topic, kadm.OpWrite)

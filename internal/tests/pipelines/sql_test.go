@@ -88,7 +88,7 @@ func TestTombstoneRunsItsOwnStatementsAndIsPublished(t *testing.T) {
 	w.finish()
 	same(t, d.Strings(t, "SELECT k FROM f"), "kept")
 	var published []string
-	for _, r := range w.await(w.output, 3) {
+	for _, r := range w.Kafka.AwaitRecords(t, w.output, 3) {
 		published = append(published, fmt.Sprintf("%s %t %s", r.Key, r.Value == nil, (&pawl.Record{Headers: r.Headers}).Header("traceparent")))
 	}
 	same(t, published, "gone false "+traceparent, "kept false ", "gone true ")
@@ -109,7 +109,8 @@ func TestOrdersExampleAppliesEachEventOnce(t *testing.T) {
 		w.runExample("orders.yaml")
 		w.finish("bad")
 		same(t, d.Strings(t, "SELECT concat(order_id, ' ', status, ' ', version, ' ', total_cents, ' ', events) FROM orders"), "A paid 2 9007199254740995 2", "a new 1 5 1")
-		if got := len(w.await(w.output, 3)); got != 3 {
+		testenv.Eventually(t, "an empty outbox", func() bool { return d.Int(t, "SELECT COUNT(*) FROM pawl_outbox") == 0 })
+		if got := len(w.Kafka.ReadAll(t, w.output)); got != 3 {
 			t.Errorf("%d records were published, want 3", got)
 		}
 	})

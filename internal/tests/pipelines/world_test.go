@@ -111,7 +111,7 @@ func (w *world) finish(deadKeys ...string) (causes string) {
 	sent := int64(len(w.Kafka.ReadAll(w.t, w.Topic)))
 	testenv.Eventually(w.t, "the records to be done", func() bool { return w.Kafka.Committed(w.t, w.Name, w.Topic)[0].At == sent })
 	var keys []string
-	for _, r := range w.await(w.Topic+".DLT", int(w.status().Counts.DeadLetters)) {
+	for _, r := range w.Kafka.AwaitRecords(w.t, w.Topic+".DLT", int(w.status().Counts.DeadLetters)) {
 		origin, _ := (&pawl.Record{Headers: r.Headers}).Origin()
 		keys, causes = append(keys, string(r.Key)), causes+origin.Error+"\n"
 	}
@@ -120,14 +120,6 @@ func (w *world) finish(deadKeys ...string) (causes string) {
 		w.t.Errorf("the secret is in the log or a dead letter: %s", causes)
 	}
 	return causes
-}
-
-func (w *world) await(topic string, count int) (records []*kgo.Record) {
-	testenv.Eventually(w.t, "the records of "+topic, func() bool {
-		records = w.Kafka.ReadAll(w.t, topic)
-		return len(records) >= count
-	})
-	return records
 }
 
 func same(t *testing.T, got []string, want ...string) {

@@ -139,16 +139,7 @@ func TestAnAccountWithRightsOnlyToItsOwnTopicsIsEnough(t *testing.T) {
 	t.Parallel()
 	secure, w := testenv.SecureKafka(t), newWorld(t, nil, 1)
 	account := secure.Apps[0]
-	allow := func(resource *kadm.ACLBuilder) {
-		acl := resource.ResourcePatternType(kadm.ACLPatternLiteral).Allow("User:" + account.User).AllowHosts("*").Operations(kadm.OpRead)
-		_, err := w.Kafka.Admin.CreateACLs(t.Context(), acl)
-		testenv.Check(t, err)
-		t.Cleanup(func() { _, _ = w.Kafka.Admin.DeleteACLs(context.Background(), acl) })
-		testenv.Eventually(t, "the ACL to take effect", func() bool {
-			found, err := w.Kafka.Admin.DescribeACLs(t.Context(), acl)
-			return err == nil && len(found[0].Described) > 0
-		})
-	}
+	allow := func(resource *kadm.ACLBuilder) { w.Kafka.Allow(t, account, resource, kadm.OpRead) }
 	allow(kadm.NewACLs().Topics(w.Topic))
 	allow(kadm.NewACLs().Groups(w.Name))
 	secureEnv(w, secure, account)

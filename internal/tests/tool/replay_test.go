@@ -153,10 +153,7 @@ func TestAReplayIsTheOriginalRecordAndItsHeadersNeverGrow(t *testing.T) {
 			const rounds = 50
 			var dead []*kgo.Record
 			for round := 0; ; round++ {
-				testenv.Eventually(t, "the next dead letter", func() bool {
-					dead = w.Kafka.ReadAll(t, w.Topic+".DLT")
-					return len(dead) > round
-				})
+				dead = w.Kafka.AwaitRecords(t, w.Topic+".DLT", round+1)
 				if round == rounds {
 					break
 				}
@@ -265,12 +262,6 @@ func TestAGroupWithoutAStoreGetsReplaysThroughItsOwnTopic(t *testing.T) {
 		testenv.Equal(t, "records that the other group saw", seen.Load(), 10)
 		w.ok("doctor --watch 1s --admin "+m.admin, "No findings")
 	})
-}
-
-func TestNoTwoGroupsShareAReplayTopic(t *testing.T) {
-	if name := deadletter.ReplayTopic("b.c", "a"); name == deadletter.ReplayTopic("c", "a.b") {
-		t.Errorf("both are %s", name)
-	}
 }
 
 func TestAWaitingReplayIsTakenOnceAndAStaleDecisionChangesNothing(t *testing.T) {

@@ -156,8 +156,7 @@ func TestRefusedRecordsAreListedRetriedAndDropped(t *testing.T) {
 		w.pawl("outbox drop --yes").want(t, 2)
 		w.pawl("outbox drop 99999 --yes").want(t, 4, "not a refused record")
 		w.ok(fmt.Sprint("outbox drop --yes ", lines[struct{ Row int64 }](t, w.ok("outbox list --json"))[0].Row), "1 record dropped")
-		testenv.Eventually(t, "the record behind", func() bool { return len(w.Kafka.ReadAll(t, out)) > 0 })
-		testenv.Equal(t, "sent", string(w.Kafka.ReadAll(t, out)[0].Value), "behind")
+		testenv.Equal(t, "sent", string(w.Kafka.AwaitRecords(t, out, 1)[0].Value), "behind")
 	})
 }
 
