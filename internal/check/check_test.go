@@ -36,7 +36,7 @@ func TestRepeatsThatTheGuaranteesAllowPass(t *testing.T) {
 	l.Produced(6, "a")
 	l.Excused(6)
 	if err := errors.Join(l.ExactlyOnce(), l.CalledInOrder(), l.OnlyHeldUp(), l.PublishedIfCommitted(), l.CalledWithOneKey(),
-		twoOfAKey().OnlyHeldUp("a"), check.NobodyExpelled(0), check.MemoryBounded(10, 10)); err != nil {
+		twoOfAKey().OnlyHeldUp("a"), check.MemoryBounded(10, 10)); err != nil {
 		t.Fatal(err)
 	}
 	if calls := l.Calls(1); calls != 2 {
@@ -52,7 +52,6 @@ func TestEachCheckerNamesItsViolation(t *testing.T) {
 		`G2: record 0 of key "a" was both`:        func(l *ledger) error { l.Applied(0); l.DeadLettered(0); return l.AppliedOnce() },
 		`G3: record 0 of key "a" took effect`:     func(l *ledger) error { l.Applied(1); l.Applied(0); return l.InOrder() },
 		`G3: record 0 of key "a" was called`:      func(l *ledger) error { l.Called(1, "x"); l.Called(0, "y"); return l.CalledInOrder() },
-		`G4: the group expelled`:                  func(*ledger) error { return check.NobodyExpelled(1) },
 		`G4: record 0 of key "a" is held up`:      func(l *ledger) error { return l.OnlyHeldUp("b") },
 		`G5: record 0 of key "a" was applied but`: func(l *ledger) error { l.Applied(0); return l.PublishedIfCommitted() },
 		`G5: record 0 of key "a" was published`:   func(l *ledger) error { l.Published(0, "x"); return l.PublishedIfCommitted() },

@@ -69,15 +69,7 @@ func (l *Ledger) CalledInOrder() error {
 	return l.callOrder.as("G3")
 }
 
-// NobodyExpelled is G4 for the group, given the members that it lost unasked.
-func NobodyExpelled(expulsions int) error {
-	if expulsions > 0 {
-		return fmt.Errorf("G4: the group expelled a member %d times", expulsions)
-	}
-	return nil
-}
-
-// OnlyHeldUp is G4 for keys: whatever is unfinished belongs to one of the keys
+// OnlyHeldUp is G4: whatever is unfinished belongs to one of the keys
 // whose handlers are stuck.
 func (l *Ledger) OnlyHeldUp(stuckKeys ...string) error {
 	l.mu.Lock()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -31,7 +32,7 @@ func failAll(kind core.Kind) handler { return failKey("", kind) }
 // failKey fails the records whose key starts with prefix.
 func failKey(prefix string, kind core.Kind) handler {
 	return func(r *record) *core.Failure {
-		if len(r.Key) >= len(prefix) && r.Key[:len(prefix)] == prefix {
+		if strings.HasPrefix(r.Key, prefix) {
 			return fail(kind)
 		}
 		return nil

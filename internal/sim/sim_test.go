@@ -21,7 +21,7 @@ func TestGuaranteesHoldUnderSeededFaults(t *testing.T) {
 		first, last, trace = *seedFlag, *seedFlag, func(line string) { t.Log(line) }
 	case *seedsFlag > 0:
 		last = *seedsFlag
-	case os.Getenv("PAWL_TEST_FULL") == "1":
+	case os.Getenv("PAWL_TEST_FULL") != "":
 		last = 100_000
 	}
 	seen := map[string]int{}
