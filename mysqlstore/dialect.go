@@ -44,6 +44,9 @@ func (dialect) DeleteByKey(table string) string {
 	return "DELETE " + table + " FROM " + table + " FORCE INDEX (PRIMARY)"
 }
 
+// UpdateByKey forces the index for the same reason.
+func (dialect) UpdateByKey(table string) string { return "UPDATE " + table + " FORCE INDEX (PRIMARY)" }
+
 func forEachMark(call, operator string, marks []int64) string {
 	calls := make([]string, len(marks))
 	for i, mark := range marks {

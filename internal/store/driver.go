@@ -146,6 +146,8 @@ type Dialect interface {
 	NoWait() string
 	// DeleteByKey begins a DELETE that reads only the rows it names.
 	DeleteByKey(table string) string
+	// UpdateByKey begins an UPDATE, up to SET, that reads only the rows it names.
+	UpdateByKey(table string) string
 
 	// Opening opens a READ COMMITTED transaction and takes the marks: locks on
 	// random numbers that let Evict find this connection and no other.

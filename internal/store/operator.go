@@ -34,15 +34,27 @@ func (s *Store) Skip(ctx context.Context, topic Topic, place Place) error {
 // letter: a queued replay would apply it twice, and a finished one would hide
 // the next dead letter.
 func (s *Store) Reset(ctx context.Context, topic Topic, id progress.TopicID, place Place) error {
-	if err := s.outwaitOwner(ctx, topic, []int32{place.Partition}); err != nil {
+	token, err := s.replaceTokens(ctx, topic, []int32{place.Partition})
+	if err != nil {
 		return err
 	}
-	token := NewToken()
-	return s.runTogether(ctx, s.statement("INSERT INTO pawl_progress (group_id, topic, partition_id, token, topic_id, watermark, updated_at) VALUES (?, ?, ?, ?, ?, ?, "+s.Now()+")"+
-		s.OnConflict("group_id, topic, partition_id", "token = ?, topic_id = ?, watermark = ?, done = NULL, leader_epoch = -1, updated_at = "+s.Now()),
-		topic.Group, topic.Name, place.Partition, token, id[:], place.Offset, token, id[:], place.Offset),
-		s.statement("UPDATE pawl_replays SET state = ?, body = NULL WHERE group_id = ? AND topic = ? AND partition_id = ? AND record_offset >= ? AND topic_id IN (?, ?)",
+	// A fenced transaction is one that a consumer can end, if the operator's line goes silent.
+	tx, err := s.Begin(ctx, topic, []Fence{{Partition: place.Partition, Token: token}}, OperationTime-time.Second)
+	if err != nil {
+		return err
+	}
+	const ofPartition = " WHERE group_id = ? AND topic = ? AND partition_id = ?"
+	err = runOwn(ctx, tx.Conn,
+		s.statement("UPDATE pawl_progress SET topic_id = ?, watermark = ?, done = NULL, leader_epoch = -1, updated_at = "+s.Now()+ofPartition,
+			id[:], place.Offset, topic.Group, topic.Name, place.Partition),
+		s.statement("UPDATE pawl_replays SET state = ?, body = NULL"+ofPartition+" AND record_offset >= ? AND topic_id IN (?, ?)",
 			int(ReplayFailed), topic.Group, topic.Name, place.Partition, place.Offset, id[:], make([]byte, len(id))))
+	if err != nil {
+		tx.Rollback(ctx)
+		return err
+	}
+	_, err = tx.Commit(ctx)
+	return err
 }
 
 // QueuedAt returns where the queued replays of a record can be skipped.
@@ -145,7 +157,7 @@ func (s *Store) replaceDecisions(decisions []Decision) *Statement {
 		}
 		return column + " = CASE origin" + strings.Repeat(" WHEN ? THEN ?", len(decisions)) + " ELSE " + column + " END"
 	}
-	update := "UPDATE pawl_replays SET " + strings.Join([]string{
+	update := s.UpdateByKey("pawl_replays") + " SET " + strings.Join([]string{
 		byOrigin("ticket", func(d Decision) any { return d.Ticket }),
 		byOrigin("state", func(d Decision) any { return int(d.State) }),
 		byOrigin("seen", func(d Decision) any { return d.Seen }),

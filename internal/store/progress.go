@@ -117,20 +117,9 @@ func (s *Store) evict(ctx context.Context, fences []Fence) error {
 // TakeOver gives the partitions a new token, which fences every former owner,
 // and returns their rows. It creates the rows that are missing.
 func (s *Store) TakeOver(ctx context.Context, topic Topic, partitions []int32) ([]ProgressRow, error) {
-	partitions = slices.Sorted(slices.Values(partitions))
-	if err := s.outwaitOwner(ctx, topic, partitions); err != nil {
-		return nil, err
-	}
-	// One statement, so that a process that freezes here holds no lock.
-	token := NewToken()
-	var args []any
-	for _, partition := range partitions {
-		args = append(args, topic.Group, topic.Name, partition, token)
-	}
-	err := s.run(ctx, s.statement("INSERT INTO pawl_progress (group_id, topic, partition_id, token, updated_at) VALUES "+
-		Repeat("(?,?,?,?,"+s.Now()+")", len(partitions))+s.OnConflict("group_id, topic, partition_id", "token = ?"), append(args, token)...))
+	token, err := s.replaceTokens(ctx, topic, partitions)
 	if err != nil {
-		return nil, fmt.Errorf("replacing the token: %w", err)
+		return nil, err
 	}
 	rows, err := s.Rows(ctx, topic)
 	if err != nil {
@@ -141,6 +130,25 @@ func (s *Store) TakeOver(ctx context.Context, topic Topic, partitions []int32) (
 		return nil, ErrFenced
 	}
 	return rows, nil
+}
+
+func (s *Store) replaceTokens(ctx context.Context, topic Topic, partitions []int32) (int64, error) {
+	partitions = slices.Sorted(slices.Values(partitions))
+	if err := s.outwaitOwner(ctx, topic, partitions); err != nil {
+		return 0, err
+	}
+	// One statement, so that a process that freezes here holds no lock.
+	token := NewToken()
+	var args []any
+	for _, partition := range partitions {
+		args = append(args, topic.Group, topic.Name, partition, token)
+	}
+	err := s.run(ctx, s.statement("INSERT INTO pawl_progress (group_id, topic, partition_id, token, updated_at) VALUES "+
+		Repeat("(?,?,?,?,"+s.Now()+")", len(partitions))+s.OnConflict("group_id, topic, partition_id", "token = ?"), append(args, token)...))
+	if err != nil {
+		return 0, fmt.Errorf("replacing the token: %w", err)
+	}
+	return token, nil
 }
 
 func (s *Store) outwaitOwner(ctx context.Context, topic Topic, partitions []int32) error {

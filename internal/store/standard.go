@@ -49,6 +49,9 @@ func (Standard) OnConflict(key, assignment string) string {
 // DeleteByKey implements Dialect.
 func (Standard) DeleteByKey(table string) string { return "DELETE FROM " + table }
 
+// UpdateByKey implements Dialect.
+func (Standard) UpdateByKey(table string) string { return "UPDATE " + table }
+
 // Advance implements Dialect. Counting commits makes every matched row a
 // changed one, which is what MySQL reports.
 func (s Standard) Advance(a Advance) *Statement {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
-	"slices"
 	"time"
 )
 
@@ -53,22 +52,6 @@ func (s *Store) run(ctx context.Context, statements ...*Statement) error {
 		conn.Release()
 	}
 	return err
-}
-
-// runTogether executes writes in a transaction of their own. Outside one, MySQL
-// and SQLite commit each by itself.
-func (s *Store) runTogether(ctx context.Context, statements ...*Statement) error {
-	conn, err := s.acquire(ctx)
-	if err != nil {
-		return err
-	}
-	if err := runOwn(ctx, conn, slices.Concat(Plain("BEGIN"), statements, Plain("COMMIT"))...); err != nil {
-		// Closing the connection rolls back, even after ctx has ended.
-		conn.Discard()
-		return err
-	}
-	conn.Release()
-	return nil
 }
 
 func runOwn(ctx context.Context, conn Conn, statements ...*Statement) error {

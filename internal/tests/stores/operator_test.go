@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -72,4 +73,44 @@ func resetThatCannotCancelReplaysMovesNothing(t *testing.T, e *env) {
 		t.Fatal("the reset passed without its table")
 	}
 	testenv.Equal(t, "watermark", e.Int(t, "SELECT watermark FROM pawl_progress"), 10)
+}
+
+func takeoverEndsAResetWhoseLineWentSilent(t *testing.T, e *env) {
+	topic, proxy := store.Topic{Group: e.run, Name: "t"}, testenv.NewProxy(t, e.Addr)
+	operator := e.poolVia(t, proxy.Addr()).tables
+	testenv.Check(t, operator.Reset(t.Context(), topic, progress.TopicID{1}, store.Place{Offset: 10}))
+
+	proxy.DelayCommit(time.Hour)
+	if operator.Reset(t.Context(), topic, progress.TopicID{1}, store.Place{Offset: 3}) == nil {
+		t.Fatal("the reset passed without its COMMIT")
+	}
+	_, err := e.pool(t, 1).tables.TakeOver(t.Context(), topic, []int32{0})
+	testenv.Check(t, err)
+	testenv.Equal(t, "watermark", e.Int(t, "SELECT watermark FROM pawl_progress WHERE group_id = ?", e.run), 10)
+}
+
+// MySQL would rather scan a table of which a statement names most rows.
+func decisionsWaitForNoOtherRow(t *testing.T, e *env) {
+	e = e.private(t)
+	tables := e.pool(t, 1).tables
+	decisions := make([]store.Decision, 20)
+	for i := range decisions {
+		origin := uuid.New()
+		decisions[i] = store.Decision{State: store.ReplayDiscarded, Replay: store.Replay{Ticket: int64(1 + i), Origin: origin[:]}}
+	}
+	testenv.Check(t, tables.Decide(t.Context(), decisions))
+
+	consumer, err := e.DB.BeginTx(t.Context(), nil)
+	testenv.Check(t, err)
+	defer func() { _ = consumer.Rollback() }()
+	resolve := tables.Resolve(decisions[0].Origin, store.ReplayDone)
+	_, err = consumer.ExecContext(t.Context(), resolve.SQL, resolve.Args...)
+	testenv.Check(t, err)
+
+	for i := range decisions {
+		d := &decisions[i]
+		d.State, d.Replaces, d.Ticket = store.ReplayQueued, d.Ticket, d.Ticket+100
+	}
+	testenv.Check(t, tables.Decide(t.Context(), decisions[1:]))
+	testenv.Equal(t, "queued", e.Int(t, "SELECT COUNT(*) FROM pawl_replays WHERE state = ?", int(store.ReplayQueued)), 19)
 }

@@ -87,6 +87,8 @@ var onServers = []behaviour{
 	lockedTableSpendsNothing,
 	networkOutageSpendsNothing,
 	alteredTableSpendsNothing,
+	takeoverEndsAResetWhoseLineWentSilent,
+	decisionsWaitForNoOtherRow,
 }
 
 // only holds what one store alone offers or must guard against.
