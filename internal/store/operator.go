@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -100,8 +101,8 @@ func (s *Store) Decide(ctx context.Context, decisions []Decision) error {
 	// Each row searches each CASE, so an update's cost grows with the square of this.
 	for some := range slices.Chunk(decisions, 50) {
 		err := s.decide(ctx, some)
-		// A consumer locks rows in an order of its own, so deadlocks remain.
-		for tries := 1; err != nil && s.Classify(err) == Conflict && tries < decideTries && Sleep(ctx, lockPoll); tries++ {
+		// A decision that did take effect has none the second time.
+		for tries := 1; err != nil && s.mayBeALock(err) && tries < decideTries && Sleep(ctx, lockPoll); tries++ {
 			err = s.decide(ctx, some)
 		}
 		if err != nil {
@@ -112,6 +113,12 @@ func (s *Store) Decide(ctx context.Context, decisions []Decision) error {
 }
 
 const decideTries = 10
+
+// mayBeALock includes the time limit: outside a transaction, a wait for a lock
+// has no shorter one that can be relied on.
+func (s *Store) mayBeALock(err error) bool {
+	return s.Classify(err) == Conflict || errors.Is(err, context.DeadlineExceeded)
+}
 
 // decide takes at most two statements, which commit by themselves. One for each
 // row would each wait for the network and the disk, and a transaction around

@@ -89,28 +89,49 @@ func takeoverEndsAResetWhoseLineWentSilent(t *testing.T, e *env) {
 	testenv.Equal(t, "watermark", e.Int(t, "SELECT watermark FROM pawl_progress WHERE group_id = ?", e.run), 10)
 }
 
+// replaysBesideALock discards twenty dead letters and returns their replays. A
+// consumer's transaction holds the first one's row until unlock.
+func replaysBesideALock(t *testing.T, e *env, tables *store.Store) (replays []store.Decision, unlock func()) {
+	replays = make([]store.Decision, 20)
+	for i := range replays {
+		origin := uuid.New()
+		replays[i] = store.Decision{State: store.ReplayDiscarded, Replay: store.Replay{Ticket: int64(1 + i), Origin: origin[:]}}
+	}
+	testenv.Check(t, tables.Decide(t.Context(), replays))
+	for i := range replays {
+		d := &replays[i]
+		d.State, d.Replaces, d.Ticket = store.ReplayQueued, d.Ticket, d.Ticket+100
+	}
+
+	consumer, err := e.DB.BeginTx(t.Context(), nil)
+	testenv.Check(t, err)
+	resolve := tables.Resolve(replays[0].Origin, store.ReplayDone)
+	_, err = consumer.ExecContext(t.Context(), resolve.SQL, resolve.Args...)
+	testenv.Check(t, err)
+	return replays, func() { _ = consumer.Rollback() }
+}
+
+func (e *env) queuedReplays(t *testing.T) int64 {
+	return e.Int(t, "SELECT COUNT(*) FROM pawl_replays WHERE state = ?", int(store.ReplayQueued))
+}
+
 // MySQL would rather scan a table of which a statement names most rows.
 func decisionsWaitForNoOtherRow(t *testing.T, e *env) {
 	e = e.private(t)
 	tables := e.pool(t, 1).tables
-	decisions := make([]store.Decision, 20)
-	for i := range decisions {
-		origin := uuid.New()
-		decisions[i] = store.Decision{State: store.ReplayDiscarded, Replay: store.Replay{Ticket: int64(1 + i), Origin: origin[:]}}
-	}
-	testenv.Check(t, tables.Decide(t.Context(), decisions))
+	replays, unlock := replaysBesideALock(t, e, tables)
+	defer unlock()
 
-	consumer, err := e.DB.BeginTx(t.Context(), nil)
-	testenv.Check(t, err)
-	defer func() { _ = consumer.Rollback() }()
-	resolve := tables.Resolve(decisions[0].Origin, store.ReplayDone)
-	_, err = consumer.ExecContext(t.Context(), resolve.SQL, resolve.Args...)
-	testenv.Check(t, err)
+	testenv.Check(t, tables.Decide(t.Context(), replays[1:]))
+	testenv.Equal(t, "queued", e.queuedReplays(t), 19)
+}
 
-	for i := range decisions {
-		d := &decisions[i]
-		d.State, d.Replaces, d.Ticket = store.ReplayQueued, d.Ticket, d.Ticket+100
-	}
-	testenv.Check(t, tables.Decide(t.Context(), decisions[1:]))
-	testenv.Equal(t, "queued", e.Int(t, "SELECT COUNT(*) FROM pawl_replays WHERE state = ?", int(store.ReplayQueued)), 19)
+func decisionsOutwaitALongLock(t *testing.T, e *env) {
+	e = e.private(t)
+	tables := e.pool(t, 1).tables
+	replays, unlock := replaysBesideALock(t, e, tables)
+	defer time.AfterFunc(store.OperationTime+time.Second, unlock).Stop()
+
+	testenv.Check(t, tables.Decide(t.Context(), replays))
+	testenv.Equal(t, "queued", e.queuedReplays(t), 20)
 }

@@ -67,6 +67,7 @@ var everywhere = []behaviour{
 	blindWriteIsNotLostUnderALockingRead,
 	logsHoldNoValues,
 	decisionsShareAStatementAndKeepTheirValues,
+	decisionsOutwaitALongLock,
 	resetThatCannotCancelReplaysMovesNothing,
 }
 
