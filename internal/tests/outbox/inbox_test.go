@@ -245,9 +245,18 @@ func TestConsumingGoesOnWhileManyInboxKeysExpire(t *testing.T) {
 		a.db.Exec(t, "CREATE TABLE n (i INT)")
 		a.db.Exec(t, "INSERT INTO n VALUES ("+strings.Join(numbers(1000), "),(")+")")
 		a.db.Exec(t, map[string]string{
-			"postgres": "INSERT INTO pawl_inbox (id, expires_at) SELECT int4send(a.i * 1000 + b.i), 9e15 FROM n a, n b WHERE a.i < ?",
-			"mysql":    "INSERT INTO pawl_inbox (id, token, expires_at) SELECT a.i * 1000 + b.i, 0, 9e15 FROM n a, n b WHERE a.i < ?",
+			"postgres": "INSERT INTO pawl_inbox (id, expires_at) SELECT int4send(a.i * 1000 + b.i), 1 FROM n a, n b WHERE a.i < ?",
+			"mysql":    "INSERT INTO pawl_inbox (id, token, expires_at) SELECT a.i * 1000 + b.i, 0, 1 FROM n a, n b WHERE a.i < ?",
 		}[a.db.Kind], thousands)
+		// A lock on the key that expired last keeps the sweep from ending unseen.
+		a.db.Exec(t, "UPDATE pawl_inbox SET expires_at = 2 WHERE id = ?", []byte(a.db.Strings(t, "SELECT id FROM pawl_inbox LIMIT 1")[0]))
+		holder, err := a.db.DB.BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+		testenv.Check(t, err)
+		_, err = holder.ExecContext(t.Context(), "UPDATE pawl_inbox SET expires_at = 2 WHERE expires_at = 2")
+		testenv.Check(t, err)
+		expired := func() int64 { return a.db.Int(t, "SELECT COUNT(*) FROM pawl_inbox WHERE expires_at <= 2") }
+		left := expired()
+
 		consumer := a.apply(t, nothing, options{InboxKey: byValue})
 		var sent int64
 		consumeOne := func() {
@@ -255,21 +264,20 @@ func TestConsumingGoesOnWhileManyInboxKeysExpire(t *testing.T) {
 			a.Kafka.Produce(t, a.Record("k", fmt.Sprint(sent)))
 			awaitDone(t, a.Topic, sent, consumer)
 		}
-		consumeOne()
-		a.db.Exec(t, "UPDATE pawl_inbox SET expires_at = 1 WHERE expires_at > 8e15")
-
-		expired := func() int64 { return a.db.Int(t, "SELECT COUNT(*) FROM pawl_inbox WHERE expires_at = 1") }
-		midway := false
-		for left := expired(); left > 0; {
+		awaitFewer := func() {
 			before := left
 			testenv.Eventually(t, "keys to be swept", func() bool {
 				consumeOne()
 				left = expired()
 				return left < before
 			})
-			midway = midway || left > 0
 		}
-		testenv.Equal(t, "a record was done while the sweep was under way", midway, true)
+		awaitFewer()
+		consumeOne()
+		testenv.Check(t, holder.Rollback())
+		for left > 0 {
+			awaitFewer()
+		}
 		testenv.Equal(t, "keys", a.rows(t, "pawl_inbox"), sent)
 		testenv.Equal(t, "failures", consumer.Counts(a.Topic).Failures, 0)
 	})
