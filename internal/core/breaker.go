@@ -129,6 +129,31 @@ func (t *Topic[P]) considerOpening(now time.Time, failures []failed[P]) {
 	}
 }
 
+// awaitsEvidence reports whether r's last attempt must let untried records go
+// first, until one succeeds or enough fail to open the breaker. Retries have the
+// lowest offsets, so where failing takes time they would take every turn, and an
+// outage would dead-letter them before it was recognized.
+func (t *Topic[P]) awaitsEvidence(r *Record[P]) bool {
+	if !r.inRun || !r.counted || t.breaker.open || r.attempts != t.config.Retry.Attempts-1 {
+		return false
+	}
+	untried := func(r *Record[P]) bool { return r.failure == nil }
+	for _, p := range t.partitions {
+		if t.canStart(p) && slices.ContainsFunc(p.ready.records, untried) {
+			return true
+		}
+	}
+	// A batch may put its records off. A call is not waited for: it may never end.
+	return slices.ContainsFunc(t.batches, func(b *Batch[P]) bool {
+		for i := range b.Items {
+			if b.Items[i].Step == Handle && untried(b.Items[i].Record) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
 func (t *Topic[P]) openBreaker(now time.Time, cause error) {
 	b := &t.breaker
 	b.cause = cause

@@ -45,8 +45,7 @@ func (t *Topic[P]) runsLow() bool {
 		if p.draining {
 			continue
 		}
-		// Records that wait for room in a stamp are no work for now.
-		if r := p.ready.first(); r != nil && p.fits(r, t.config.StampBytes) {
+		if t.canStart(p) {
 			ready += p.ready.Len()
 		}
 		if !p.inBatch {

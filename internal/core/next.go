@@ -45,9 +45,12 @@ func (t *Topic[P]) Next(now time.Time) Actions[P] {
 			actions.wakeAt(due)
 			break
 		}
-		if r := t.waiting.take(0); r.called || r.dead {
+		switch r := t.waiting.take(0); {
+		case r.called || r.dead:
 			t.makeFinished(r)
-		} else {
+		case t.awaitsEvidence(r):
+			t.wait(r, now.Add(minFreeWait))
+		default:
 			t.makeReady(r)
 		}
 	}
@@ -109,6 +112,13 @@ func (t *Topic[P]) allowance(now time.Time, wanted int) int {
 	return wanted
 }
 
+// canStart reports whether p has a record that waits only for its turn, and not
+// for room in a stamp.
+func (t *Topic[P]) canStart(p *Partition[P]) bool {
+	r := p.ready.first()
+	return r != nil && !p.draining && p.fits(r, t.config.StampBytes)
+}
+
 func (t *Topic[P]) start(now time.Time, r *Record[P]) {
 	r.state, r.tried, r.began = Running, now, t.breaker.moment
 	if t.limit != nil {
@@ -157,7 +167,7 @@ func (t *Topic[P]) startCalls(now time.Time, actions *Actions[P]) {
 	for idle := 0; len(actions.Calls) < room && idle < len(t.partitions); idle++ {
 		t.callCursor = (t.callCursor + 1) % len(t.partitions)
 		p := t.partitions[t.callCursor]
-		if r := p.ready.first(); r != nil && !p.draining && p.fits(r, t.config.StampBytes) {
+		if t.canStart(p) {
 			call(t.takeReady(p, 0))
 			idle = -1
 		}
