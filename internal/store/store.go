@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
+	"strings"
 	"time"
 )
 
@@ -129,7 +130,12 @@ var scanned = regexp.MustCompile(`(, name |driver\.Value type \S+ \(|parsing |pa
 
 // Redact returns err's text without the values that the database or its driver quoted.
 func (s *Store) Redact(err error) string {
-	return scanned.ReplaceAllString(s.Driver.Redact(err), "${1}(value)")
+	text := s.Driver.Redact(err)
+	// The pattern has no fixed start, so it is slow on a long text.
+	if !strings.Contains(text, `"`) {
+		return text
+	}
+	return scanned.ReplaceAllString(text, "${1}(value)")
 }
 
 // IsFatal reports whether an error from Open would come back on every try.
