@@ -133,6 +133,7 @@ func add[T, V any](c *Consumer[T], topic string, hasHandler bool, options []Opti
 		// A call's statements share a transaction with other keys' progress, so
 		// they do not get the call's limit.
 		config.Runner.Timeout, config.Runner.CallTimeout = transactionTimeout, cmp.Or(o.Timeout, callTimeout)
+		config.Core.CallTime = config.Runner.CallTimeout
 	}
 	if c.store.Tracer != nil {
 		config.Runner.Tracer = tracing{c.store.Tracer, c.group}

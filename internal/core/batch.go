@@ -94,6 +94,17 @@ type Item[P any] struct {
 // IsDone reports whether a commit makes the item's record done.
 func (i *Item[P]) IsDone() bool { return i.Outcome == Succeeded || i.Outcome == Duplicate }
 
+func (i *Item[P]) isSuccess() bool { return i.Outcome == Succeeded && i.Step != DeadLetter }
+
+// lastSuccess returns an index of Items, or -1.
+func (b *Batch[P]) lastSuccess() int {
+	i := len(b.Items) - 1
+	for i >= 0 && !b.Items[i].isSuccess() {
+		i--
+	}
+	return i
+}
+
 // Progress returns what to store for each part, given the outcomes so far.
 func (b *Batch[P]) Progress() []progress.Progress {
 	all := make([]progress.Progress, len(b.Parts))
@@ -158,7 +169,7 @@ func (t *Topic[P]) BatchEnded(now time.Time, b *Batch[P], result Result) {
 
 	var failures []failed[P]
 	var succeeded period
-	end := t.breaker.tick()
+	end, lastSuccess := t.breaker.tick(), b.lastSuccess()
 	for i := range b.Items {
 		item := &b.Items[i]
 		r := item.Record
@@ -173,7 +184,7 @@ func (t *Topic[P]) BatchEnded(now time.Time, b *Batch[P], result Result) {
 			if item.Step == Handle {
 				r.ended = end
 			}
-			if item.Outcome == Succeeded && item.Step != DeadLetter {
+			if item.isSuccess() {
 				succeeded = succeeded.latest(r.period)
 			}
 			t.makeDone(r)
@@ -183,6 +194,11 @@ func (t *Topic[P]) BatchEnded(now time.Time, b *Batch[P], result Result) {
 			// Only now is the failure known to be the record's and not the
 			// database's: pawl's own write succeeded right after it.
 			failures = append(failures, failed[P]{r, item.Failure})
+			// An outage may have begun within the batch, so the successes before this
+			// failure say nothing against it. A rollback has run them again after it.
+			if item.Step == Handle && i > lastSuccess && (lastSuccess < 0 || !item.Spoiled) {
+				r.began = end
+			}
 			// A probe that fails says nothing of its record.
 			r.spoiled = item.Spoiled && item.Failure.Kind == Ordinary && !t.breaker.open
 		case item.Step != Handle:

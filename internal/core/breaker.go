@@ -40,6 +40,8 @@ type breaker[P any] struct {
 	distinct int
 	// pruneAt is the length at which the run sheds its done records.
 	pruneAt int
+	// ignored counts the failures that join no run.
+	ignored int
 }
 
 func (b *breaker[P]) tick() uint64 {
@@ -92,13 +94,18 @@ func (b *breaker[P]) noteSuccess(now time.Time, succeeded period) {
 	b.run, b.distinct, b.open, b.cause = nil, 0, false, nil
 }
 
+// succeededSince leaves out a success that began or ended before the failed
+// attempt did: it may be from before an outage, and shows nothing.
+func (b *breaker[P]) succeededSince(failed period) bool {
+	return b.succeeded.began >= failed.began && b.succeeded.ended >= failed.ended
+}
+
 // weigh notes that r has failed, and reports whether others have succeeded
-// since its last failure. A success that began or ended before that attempt did
-// may be from before an outage, and shows nothing.
+// since its last failure.
 func (b *breaker[P]) weigh(r *Record[P]) (othersSucceeded bool) {
 	last := r.lastFailed
-	r.lastFailed = period{r.began, b.moment}
-	if r.failures == 0 || b.succeeded.began < last.began || b.succeeded.ended < last.ended {
+	r.lastFailed, r.ignoredBefore = period{r.began, b.moment}, b.ignored
+	if r.failures == 0 || !b.succeededSince(last) {
 		return false
 	}
 	r.spentInRun = 0
@@ -129,31 +136,6 @@ func (t *Topic[P]) considerOpening(now time.Time, failures []failed[P]) {
 	}
 }
 
-// awaitsEvidence reports whether r's last attempt must let untried records go
-// first, until one succeeds or enough fail to open the breaker. Retries have the
-// lowest offsets, so where failing takes time they would take every turn, and an
-// outage would dead-letter them before it was recognized.
-func (t *Topic[P]) awaitsEvidence(r *Record[P]) bool {
-	if !r.inRun || !r.counted || t.breaker.open || r.attempts != t.config.Retry.Attempts-1 {
-		return false
-	}
-	untried := func(r *Record[P]) bool { return r.failure == nil }
-	for _, p := range t.partitions {
-		if t.canStart(p) && slices.ContainsFunc(p.ready.records, untried) {
-			return true
-		}
-	}
-	// A batch may put its records off. A call is not waited for: it may never end.
-	return slices.ContainsFunc(t.batches, func(b *Batch[P]) bool {
-		for i := range b.Items {
-			if b.Items[i].Step == Handle && untried(b.Items[i].Record) {
-				return true
-			}
-		}
-		return false
-	})
-}
-
 func (t *Topic[P]) openBreaker(now time.Time, cause error) {
 	b := &t.breaker
 	b.cause = cause
@@ -161,6 +143,7 @@ func (t *Topic[P]) openBreaker(now time.Time, cause error) {
 		return
 	}
 	b.open, b.opened, b.openedAt, b.probeAt = true, b.moment, now, now.Add(ProbeEvery)
+	t.recallRun()
 	for _, r := range b.run {
 		r.attempts -= r.spentInRun
 		r.spentInRun = 0

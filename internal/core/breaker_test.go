@@ -30,52 +30,6 @@ func TestARunOfFailuresOpensTheBreakerAndCostsNothing(t *testing.T) {
 	}
 }
 
-// At two attempts a second, the retries of two records would take every turn.
-func TestRecordsThatFailSlowlyStillOpenTheBreaker(t *testing.T) {
-	inBothModes(t, core.Config{BreakAfter: 10, Rate: 2}, func(s *script) {
-		s.arrive(s.p, keys("k", 30)...)
-		s.run(time.Minute, failAll(core.Ordinary))
-		s.wantBreaker(true)
-		s.run(time.Minute, succeed)
-		s.wantCounts(30, 0)
-	})
-}
-
-func TestALastAttemptDoesNotWaitForAHealthyBacklog(t *testing.T) {
-	inBothModes(t, core.Config{BreakAfter: 10, Rate: 2, Retry: core.Retry{Attempts: 2, Delay: time.Second}}, func(s *script) {
-		s.arrive(s.p, append([]string{"bad"}, keys("k", 30)...)...)
-		s.run(2*time.Second, failKey("bad", core.Ordinary))
-		s.wantOffsets("dead", s.dead, 0)
-	})
-}
-
-func TestALastAttemptWaitsForTheVerdictOfAnOpenBatch(t *testing.T) {
-	s := newScript(t, core.Config{BreakAfter: 10, Transactions: 2})
-	bad := s.arrive(s.p, "bad")[0]
-	s.run(2500*time.Millisecond, failAll(core.Ordinary))
-	s.arrive(s.assign(1), "good")
-	for range 20 {
-		s.wake()
-	}
-	s.want(bad.State() == core.Waiting && bad.Attempts() == 3, "the record is in state %d after %d attempts", bad.State(), bad.Attempts())
-	s.run(time.Second, failKey("bad", core.Ordinary))
-	s.wantCounts(1, 1)
-}
-
-func TestALastAttemptWaitsForNoRecordThatMayNeverEnd(t *testing.T) {
-	s := newScript(t, core.Config{Workers: 2, BreakAfter: 10, StampBytes: 1})
-	bad := s.arrive(s.p, "bad", "has no room in the stamp")[0]
-	s.arrive(s.assign(1), "hangs")
-	for attempt := range 4 {
-		if attempt > 0 {
-			s.wake()
-		}
-		s.returns(bad, fail(core.Ordinary))
-	}
-	s.commit(succeed)
-	s.wantOffsets("dead", s.dead, 0)
-}
-
 func TestANewFormatPausesTheTopic(t *testing.T) {
 	inBothModes(t, withBreaker, func(s *script) {
 		s.arrive(s.p, keys("k", 100)...)

@@ -62,6 +62,8 @@ type history struct {
 	// period is the latest attempt, and lastFailed the latest that failed.
 	period
 	lastFailed period
+	// ignoredBefore is the breaker's count of ignored failures at that time.
+	ignoredBefore int
 	// spentInRun is what opening the breaker gives back.
 	spentInRun int
 	// counted says that the record is among the distinct ones of the run.
@@ -127,8 +129,10 @@ func (t *Topic[P]) charge(r *Record[P], probing bool) {
 	switch r.failure.Kind {
 	case Permanent:
 		r.attempts++
+		t.breaker.ignored++
 		return
 	case Throttled, Contended:
+		t.breaker.ignored++
 		return
 	case Ordinary, Malformed:
 		spends = true

@@ -45,13 +45,10 @@ func (t *Topic[P]) Next(now time.Time) Actions[P] {
 			actions.wakeAt(due)
 			break
 		}
-		switch r := t.waiting.take(0); {
-		case r.called || r.dead:
+		if r := t.waiting.take(0); r.called || r.dead {
 			t.makeFinished(r)
-		case t.awaitsEvidence(r):
-			t.wait(r, now.Add(minFreeWait))
-		default:
-			t.makeReady(r)
+		} else {
+			t.retry(now, r)
 		}
 	}
 	t.review(now, &actions)

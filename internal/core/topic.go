@@ -19,6 +19,8 @@ type Config struct {
 	// Workers is how many calls run at once. It is 0 for a topic whose
 	// handler runs inside the batch.
 	Workers int
+	// CallTime is the time limit that the caller puts on a call.
+	CallTime time.Duration
 	// Transactions is how many batches are open at once. NativeTransactions, if
 	// it is more, applies while handlers pay a round trip for each statement.
 	Transactions, NativeTransactions int

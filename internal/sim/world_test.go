@@ -94,6 +94,7 @@ func (w *world) configure() {
 		Transactions: pick(w, 1, 2, 4), BatchRecords: pick(w, 1, 4, 30, 2000), BufferBytes: pick(w, 500, 4000, 1<<20),
 		Rate: pick[float64](w, 0, 0, 0, 15, 200), BreakAfter: pick(w, 0, 2, 10), Seed: w.Uint64(),
 		Overshoot: pick(w, 0, pollRecords*maxRecordSize),
+		CallTime:  5 * time.Second,
 		Retry:     core.Retry{Attempts: 4, Delay: pick(w, 10*time.Millisecond, time.Second), MaxDelay: pick(w, 0, 4*time.Second)},
 	}
 	if w.hasStore = w.chance(0.66); w.hasStore {
