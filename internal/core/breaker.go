@@ -56,6 +56,8 @@ func (t *Topic[P]) Breaker() (open bool, since time.Time, cause error) {
 	return open, t.breaker.openedAt, t.breaker.cause
 }
 
+func (r *Record[P]) isProvenBad() bool { return r.doubt >= provenDoubt }
+
 func (t *Topic[P]) joinRun(r *Record[P]) {
 	b := &t.breaker
 	if r.inRun || t.config.BreakAfter == 0 {
@@ -65,7 +67,7 @@ func (t *Topic[P]) joinRun(r *Record[P]) {
 		b.run = slices.DeleteFunc(b.run, func(member *Record[P]) bool { return member.state == Done })
 		b.pruneAt = 2*len(b.run) + 16
 	}
-	r.inRun, r.counted = true, r.doubt < provenDoubt
+	r.inRun, r.counted = true, !r.isProvenBad()
 	b.run = append(b.run, r)
 	if r.counted {
 		b.distinct++

@@ -42,7 +42,7 @@ func (t *Topic[P]) needsEvidence(r *Record[P]) bool {
 
 // isUnexplained reports whether r has spent attempts that an outage may have caused.
 func (b *breaker[P]) isUnexplained(r *Record[P]) bool {
-	return r.spentInRun > 0 && r.doubt < provenDoubt && !b.succeededSince(r.lastFailed)
+	return r.spentInRun > 0 && !r.isProvenBad() && !b.succeededSince(r.lastFailed)
 }
 
 // recallRun takes back the failures that a success from before an outage has
@@ -57,7 +57,7 @@ func (t *Topic[P]) recallRun() {
 }
 
 // isWitness reports whether a failure of r would bring the breaker closer to opening.
-func (r *Record[P]) isWitness() bool { return !r.inRun && r.doubt < provenDoubt }
+func (r *Record[P]) isWitness() bool { return !r.inRun && !r.isProvenBad() }
 
 // hasWitnessInLine includes the open batches, which may put their records off.
 func (t *Topic[P]) hasWitnessInLine() bool {

@@ -113,24 +113,21 @@ func TestAFailingRecordIsDeadLetteredAndItsKeyGoesOn(t *testing.T) {
 		fail            handler
 		attempts        int
 		errorType, text string
+		limit           time.Duration
 	}{
-		"Permanent":               {returning(pawl.Permanent(errBroken)), 1, "pawl.Permanent", "broken"},
-		"panic":                   {func(context.Context, message) error { panic("boom") }, 2, "pawl.Panic", "boom"},
-		"Goexit":                  {func(context.Context, message) error { runtime.Goexit(); return nil }, 2, "pawl.RetriesExhausted", "ended its goroutine"},
-		"nil pointer as an error": {returning((*wrapper)(nil)), 2, "pawl.Panic", "reading the returned error"},
+		"Permanent":               {returning(pawl.Permanent(errBroken)), 1, "pawl.Permanent", "broken", 0},
+		"panic":                   {func(context.Context, message) error { panic("boom") }, 2, "pawl.Panic", "boom", 0},
+		"Goexit":                  {func(context.Context, message) error { runtime.Goexit(); return nil }, 2, "pawl.RetriesExhausted", "ended its goroutine", 0},
+		"nil pointer as an error": {returning((*wrapper)(nil)), 2, "pawl.Panic", "reading the returned error", 0},
 		"time limit": {func(ctx context.Context, _ message) error {
 			<-ctx.Done()
 			return ctx.Err()
-		}, 2, "pawl.RetriesExhausted", "time limit of 300ms"},
+		}, 2, "pawl.RetriesExhausted", "time limit of 300ms", 300 * time.Millisecond},
 	} {
 		t.Run(name, func(t *testing.T) {
 			each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
 				w.produce(2, "good", "bad")
-				o := options{Retry: pawl.Retry{Attempts: 2, Delay: quickly.Delay}}
-				if name == "time limit" {
-					o.Timeout = 300 * time.Millisecond
-				}
-				w.start(failKey(c.fail), o).await(3, 1)
+				w.start(failKey(c.fail), options{Timeout: c.limit, Retry: pawl.Retry{Attempts: 2, Delay: quickly.Delay}}).await(3, 1)
 				origin := w.deadLetter()
 				if origin.Offset != 1 || origin.Attempts != c.attempts || origin.ErrorType != c.errorType || !strings.Contains(origin.Error, c.text) {
 					t.Errorf("the dead letter says %+v", origin)
