@@ -7,7 +7,7 @@ RUN go mod download
 COPY . .
 ARG VERSION=devel
 RUN CGO_ENABLED=0 go build -trimpath -o /pawl \
-      -ldflags "-s -w -X github.com/pawl/pawl/internal/cli.version=$VERSION" ./cmd/pawl \
+      -ldflags "-s -w -X github.com/pawl/pawl/internal/tool/cli.version=$VERSION" ./cmd/pawl \
     && mkdir -p /empty/tmp && chmod 1777 /empty/tmp
 
 FROM scratch

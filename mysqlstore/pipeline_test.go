@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/pawl/pawl/internal/store"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 // document is the usual way to put a struct in a JSON column.

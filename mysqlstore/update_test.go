@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/store"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 // keyColumns have keys that their collations take for equal, and keys of the wrong type.

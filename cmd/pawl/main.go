@@ -7,7 +7,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/pawl/pawl/internal/cli"
+	"github.com/pawl/pawl/internal/tool/cli"
 )
 
 func main() {

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/pawl/pawl/examples/internal/launch"
-	"github.com/pawl/pawl/internal/rig"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/rig"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 func TestTheDemonstrationBalances(t *testing.T) {

@@ -12,10 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/inspect"
 	"github.com/pawl/pawl/internal/kafka"
 	"github.com/pawl/pawl/internal/record"
 	"github.com/pawl/pawl/internal/store"
+	"github.com/pawl/pawl/internal/tool/inspect"
 )
 
 // Broker creates topics as they are needed. Each has one partition, so that

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/internal/kafka"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 func newSender(t *testing.T, broker *testenv.Broker, opts ...kgo.Opt) *Sender {

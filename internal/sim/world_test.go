@@ -9,9 +9,9 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/pawl/pawl/internal/check"
 	"github.com/pawl/pawl/internal/core"
 	"github.com/pawl/pawl/internal/progress"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/pawl/pawl/internal/rig"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/rig"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 	"github.com/pawl/pawl/lab/chaos/crash"
 	"github.com/pawl/pawl/lab/chaos/load"
 	"github.com/pawl/pawl/lab/chaos/worker"

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 	"github.com/pawl/pawl/lab/bench/orders"
 	"github.com/pawl/pawl/lab/chaos/load"
 	"github.com/pawl/pawl/lab/chaos/process"

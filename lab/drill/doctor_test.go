@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pawl/pawl/internal/cli"
+	"github.com/pawl/pawl/internal/tool/cli"
 	"github.com/pawl/pawl/lab/drill/incident"
 )
 

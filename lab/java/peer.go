@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 // A Listener names a class with a @KafkaListener method in pawl.lab.peer.

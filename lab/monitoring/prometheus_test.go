@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 const deployed = "../../deploy/monitoring"

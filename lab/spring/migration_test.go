@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/rig"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/rig"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 	"github.com/pawl/pawl/lab/java"
 	"github.com/pawl/pawl/lab/watch"
 )

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/rig"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/rig"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 // The quick outage still outlasts the default four attempts.

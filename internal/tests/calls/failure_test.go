@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/rig"
 	"github.com/pawl/pawl/internal/runner"
+	"github.com/pawl/pawl/internal/testkit/rig"
 )
 
 func returning(err error) handler { return func(context.Context, message) error { return err } }

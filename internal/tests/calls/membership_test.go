@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/rig"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/rig"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 var rebalanceTimeout = rig.Scale(2*time.Second, 10*time.Second)

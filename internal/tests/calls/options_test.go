@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/rig"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/rig"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 func idleCall(context.Context, *pawl.Writes, message) error        { return nil }

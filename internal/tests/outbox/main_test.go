@@ -17,8 +17,8 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/record"
-	"github.com/pawl/pawl/internal/rig"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/rig"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/internal/rig"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/rig"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 const smallLimit = "max.message.bytes=2000"

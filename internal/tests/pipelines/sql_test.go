@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 func TestNumbersArriveExactlyAlsoInArithmetic(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pawl/pawl/internal/cli"
+	"github.com/pawl/pawl/internal/tool/cli"
 )
 
 // command returns all that pawl prints, with each run of white space as one space.

@@ -17,7 +17,7 @@ import (
 
 	"github.com/pawl/pawl/internal/progress"
 	"github.com/pawl/pawl/internal/store"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 // owner holds a partition, below the public API.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/pawl/pawl/internal/progress"
 	"github.com/pawl/pawl/internal/store"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 // A statement for each decision would overrun the time limit on a slow disk or a long line.

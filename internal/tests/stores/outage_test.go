@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 // wantToResume starts an outage under a consumer that has work, and ends it once

@@ -10,9 +10,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/rig"
 	"github.com/pawl/pawl/internal/store"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/rig"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 	"github.com/pawl/pawl/mysqlstore"
 	"github.com/pawl/pawl/pgxstore"
 )

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/store"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 // recording notes the statements that reach a driver.

@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/cli"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
+	"github.com/pawl/pawl/internal/tool/cli"
 	"github.com/pawl/pawl/status"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 func TestFiltersChooseAmongBothOfSpringsTopicsAndHeaderFamilies(t *testing.T) {

@@ -16,10 +16,10 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/deadletter"
-	"github.com/pawl/pawl/internal/letters"
-	"github.com/pawl/pawl/internal/rig"
 	"github.com/pawl/pawl/internal/store"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/rig"
+	"github.com/pawl/pawl/internal/testkit/testenv"
+	"github.com/pawl/pawl/internal/tool/letters"
 )
 
 func (w *world) replays(condition string) int64 {

@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 	"github.com/pawl/pawl/lab/bench/contestant"
 	"github.com/pawl/pawl/lab/bench/orders"
 	"github.com/pawl/pawl/lab/java"

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 	"github.com/pawl/pawl/lab/chaos/load"
 	"github.com/pawl/pawl/lab/chaos/process"
 	"github.com/pawl/pawl/lab/chaos/servers"

@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/check"
 	"github.com/pawl/pawl/internal/record"
+	"github.com/pawl/pawl/internal/testkit/check"
 	"github.com/pawl/pawl/lab/bench/orders"
 	"github.com/pawl/pawl/lab/chaos/process"
 	"github.com/pawl/pawl/lab/chaos/servers"

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/testenv"
+	"github.com/pawl/pawl/internal/testkit/testenv"
 	"github.com/pawl/pawl/lab/chaos/process"
 	"github.com/pawl/pawl/mysqlstore"
 )
