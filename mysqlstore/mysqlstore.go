@@ -77,8 +77,6 @@ type mysqlDriver struct {
 // abilities is what the pool's connections can do.
 type abilities struct {
 	pipelined, foundRows bool
-	// strict says that a bad value is an error in an INSERT of several rows too.
-	strict bool
 	// packetBytes is how much text is joined into one packet.
 	packetBytes int
 }
@@ -104,14 +102,14 @@ func (d *mysqlDriver) Probe(ctx context.Context) (string, error) {
 	defer c.Release()
 
 	var autocommit bool
-	var mode, isolation string
+	var isolation string
 	var packetLimit int
-	if err := c.SQL.QueryRowContext(ctx, "SELECT @@autocommit, @@transaction_isolation, @@sql_mode, @@max_allowed_packet").
-		Scan(&autocommit, &isolation, &mode, &packetLimit); err != nil {
+	if err := c.SQL.QueryRowContext(ctx, "SELECT @@autocommit, @@transaction_isolation, @@max_allowed_packet").
+		Scan(&autocommit, &isolation, &packetLimit); err != nil {
 		return "", err
 	}
 	// Escaping may double a packet, and markers add to it.
-	can := &abilities{strict: strings.Contains(mode, "STRICT_"), packetBytes: min(1<<20, packetLimit/4)}
+	can := &abilities{packetBytes: min(1<<20, packetLimit/4)}
 	if !autocommit {
 		return "", fmt.Errorf("%w: its connections start with autocommit off; add autocommit=1 to the DSN", store.ErrUnsuitable)
 	}

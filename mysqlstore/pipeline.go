@@ -41,11 +41,6 @@ func (c conn) Run(ctx context.Context, statements []*store.Statement, exact bool
 	if err != nil {
 		return failed, err
 	}
-	if c.pipelined && c.strict && !exact {
-		if steps, err = c.mergeUpdates(ctx, steps); err != nil {
-			return store.Unknown, err
-		}
-	}
 	for len(steps) > 0 {
 		n := c.packetLength(steps)
 		if failed, err := c.send(ctx, steps[:n], exact); err != nil {
@@ -186,25 +181,13 @@ type packet struct {
 
 func (c conn) join(steps []step, exact, reads bool) *packet {
 	p := &packet{}
-	// The last INSERT of a run stays by itself, for LAST_INSERT_ID() to name its row.
-	mergeable := func(i int) bool {
-		s := steps[i]
-		return c.strict && !exact && s.shape.rowEnd > 0 && !s.needsResult() && i+1 < len(steps) && steps[i+1].shape == s.shape
-	}
-	for i := 0; i < len(steps); i++ {
-		s := steps[i]
+	for i, s := range steps {
 		if i > 0 {
 			p.text.WriteByte(';')
 		}
 		p.args = append(p.args, s.args...)
 		form := s.shape
-		p.text.WriteString(form.text[:form.rowEnd])
-		for ; mergeable(i) && mergeable(i+1); i++ {
-			p.text.WriteByte(',')
-			p.text.WriteString(form.text[form.rowStart:form.rowEnd])
-			p.args = append(p.args, steps[i+1].args...)
-		}
-		p.text.WriteString(form.text[form.rowEnd:])
+		p.text.WriteString(form.text)
 
 		marked := reads && !form.returnsRows && (exact || s.needsResult())
 		if marked {

@@ -124,7 +124,7 @@ func outcome(t *testing.T, c conn, seed uint64, exact bool) (failed int, did str
 	return store.Unknown, strings.Join(lines, "\n")
 }
 
-func TestJoinedAndMergedMeansTheSameAsOneByOne(t *testing.T) {
+func TestJoinedMeansTheSameAsOneByOne(t *testing.T) {
 	d := newDatabase(t)
 	oneByOne, joined := connect(t, testenv.Open(t, d.URL)), pipelined(t, d.URL)
 	for seed := range uint64(100) {
@@ -138,25 +138,6 @@ func TestJoinedAndMergedMeansTheSameAsOneByOne(t *testing.T) {
 	}
 }
 
-func TestInsertsTravelAsOne(t *testing.T) {
-	c := pipelined(t, newDatabase(t).URL)
-	var statements []*store.Statement
-	for n := range 50 {
-		statements = append(statements, &store.Statement{SQL: "INSERT INTO serial (n) VALUES (?)", Args: []any{n}})
-	}
-	inserts := func() (n int) {
-		var name string
-		if err := c.SQL.QueryRowContext(t.Context(), "SHOW SESSION STATUS LIKE 'Com_insert'").Scan(&name, &n); err != nil {
-			t.Fatal(err)
-		}
-		return n
-	}
-	before := inserts()
-	if run(t, c, statements...); inserts()-before != 2 {
-		t.Errorf("the server ran %d INSERTs, want 2", inserts()-before)
-	}
-}
-
 func TestTheEndOfATransactionTravelsWithTheRestoring(t *testing.T) {
 	c := conn{abilities: &abilities{pipelined: true, packetBytes: 1 << 20}}
 	for _, verb := range []string{"COMMIT", "ROLLBACK"} {
@@ -164,16 +145,6 @@ func TestTheEndOfATransactionTravelsWithTheRestoring(t *testing.T) {
 		if n := c.packetLength(steps); err != nil || n != len(steps) {
 			t.Errorf("%s: the first packet has %d of %d statements (%v)", verb, n, len(steps), err)
 		}
-	}
-}
-
-func TestLenientModeRefusesNullAsItDoesOneByOne(t *testing.T) {
-	c := pipelined(t, newDatabase(t).URL+"?sql_mode=''")
-	insert := func(n any) *store.Statement {
-		return &store.Statement{SQL: "INSERT INTO serial (n) VALUES (?)", Args: []any{n}}
-	}
-	if _, err := c.Run(t.Context(), []*store.Statement{insert(1), insert(nil), insert(3)}, false); err == nil {
-		t.Error("a NULL went into a NOT NULL column")
 	}
 }
 

@@ -17,10 +17,6 @@ type shape struct {
 	several bool
 	// joinable says that it is certain whether the statement returns rows.
 	joinable, returnsRows bool
-	// row is where the one row of a mergeable INSERT stands in text.
-	rowStart, rowEnd int
-	// update is set for an UPDATE that can be merged with others of its text.
-	update *keyedUpdate
 }
 
 // token is a word in upper case, a quoted string or name, or one symbol.
@@ -111,10 +107,6 @@ func newShape(sql string) *shape {
 	case "INSERT", "UPDATE", "DELETE", "REPLACE", "SET", "DO", "COMMIT", "ROLLBACK":
 		s.joinable = count(tokens, "RETURNING") == 0
 	}
-	if s.joinable && s.verb == "INSERT" {
-		s.findRow()
-	}
-	s.update = s.keyedUpdate()
 	return s
 }
 
@@ -132,42 +124,6 @@ func count(tokens []token, texts ...string) int {
 func (s *shape) find(texts ...string) int {
 	return slices.IndexFunc(s.tokens, func(t token) bool { return t.depth == 0 && slices.Contains(texts, t.text) })
 }
-
-// findRow marks an INSERT as mergeable if several of them in a row mean the
-// same as one with several rows, which MySQL inserts one after the other. That
-// holds when nothing in it can read a table, a variable or the previous
-// statement's results: no subquery, and no function but a few pure ones.
-func (s *shape) findRow() {
-	open := s.find("VALUES", "VALUE") + 1
-	if open == 0 || open >= len(s.tokens) || s.tokens[open].text != "(" || count(s.tokens, "SELECT", "TABLE", "@", "IGNORE", "SET") > 0 {
-		return
-	}
-	length := slices.IndexFunc(s.tokens[open+1:], func(t token) bool { return t.depth == 0 })
-	if length < 0 {
-		return
-	}
-	end := open + 1 + length
-	if count(s.tokens[open:end], "?") != s.placeholders || end+1 < len(s.tokens) && count(s.tokens[end+1:end+2], "ON", "AS") == 0 {
-		return
-	}
-	if isPure(s.tokens[open+1:]) {
-		s.rowStart, s.rowEnd = s.tokens[open].start, s.tokens[end].end
-	}
-}
-
-func isPure(tokens []token) bool {
-	for i := 0; i+1 < len(tokens); i++ {
-		name := tokens[i].text
-		if tokens[i+1].text == "(" && (isWordByte(name[0]) || name[0] == '`') && !slices.Contains(pureCalls, name) {
-			return false
-		}
-	}
-	return true
-}
-
-// pureCalls are the words that may stand before a parenthesis in a mergeable statement.
-var pureCalls = strings.Fields(`VALUES IF IFNULL NULLIF COALESCE GREATEST LEAST ABS CONCAT LOWER UPPER CAST DECIMAL
-	NOW CURRENT_TIMESTAMP UTC_TIMESTAMP FROM_UNIXTIME UUID_TO_BIN UNHEX AND OR NOT IN WHEN THEN ELSE`)
 
 // matching returns a query that counts and locks the rows that an UPDATE of
 // one table will match, and how many leading arguments it does not take.

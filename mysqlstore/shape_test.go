@@ -1,18 +1,14 @@
 package mysqlstore
 
-import (
-	"strings"
-	"testing"
-)
+import "testing"
 
 var shapes = []struct {
 	sql                        string
 	placeholders               int
 	joinable, returns, several bool
-	row                        string
 }{
-	{sql: "INSERT INTO t (a, b) VALUES (?, '?;') -- why?", placeholders: 1, joinable: true, row: "(?, '?;')"},
-	{sql: "insert t value (?, now()) AS n on duplicate key update a = a + n.a;;", placeholders: 1, joinable: true, row: "(?, now())"},
+	{sql: "INSERT INTO t (a, b) VALUES (?, '?;') -- why?", placeholders: 1, joinable: true},
+	{sql: "insert t value (?, now()) AS n on duplicate key update a = a + n.a;;", placeholders: 1, joinable: true},
 	{sql: "INSERT INTO t VALUES (?) ON DUPLICATE KEY UPDATE a = ?", placeholders: 2, joinable: true},
 	{sql: "INSERT INTO t VALUES (?), (1)", placeholders: 1, joinable: true},
 	{sql: "INSERT INTO t VALUES (LAST_INSERT_ID())", joinable: true},
@@ -36,14 +32,14 @@ func TestShapeOfAStatement(t *testing.T) {
 	for _, want := range shapes {
 		s := newShape(want.sql)
 		if s.placeholders != want.placeholders || s.joinable != want.joinable || s.returnsRows != want.returns ||
-			s.several != want.several || s.text[s.rowStart:s.rowEnd] != want.row {
+			s.several != want.several {
 			t.Errorf("%s: got %+v", want.sql, *s)
 		}
 	}
 }
 
-// FuzzJoinedStatementsStayApart checks that nothing in a joinable statement, or
-// in its row, reaches into what follows it.
+// FuzzJoinedStatementsStayApart checks that nothing in a joinable statement
+// reaches into what follows it.
 func FuzzJoinedStatementsStayApart(f *testing.F) {
 	for _, s := range shapes {
 		f.Add(s.sql)
@@ -59,12 +55,6 @@ func FuzzJoinedStatementsStayApart(f *testing.F) {
 		tokens, plain := tokenize(s.text + ";DO ?")
 		if !plain || len(tokens) != len(s.tokens)+3 || count(tokens, "?") != s.placeholders+1 || count(tokens, ";") != 1 {
 			t.Errorf("joined, it reads as %v", tokens)
-		}
-		if row := s.text[s.rowStart:s.rowEnd]; row != "" {
-			tokens, plain := tokenize(row + "," + row)
-			if !plain || count(tokens, "?") != 2*s.placeholders || !strings.HasPrefix(row, "(") || !strings.HasSuffix(row, ")") {
-				t.Errorf("its row is %q", row)
-			}
 		}
 	})
 }

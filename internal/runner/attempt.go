@@ -32,10 +32,8 @@ type attempt struct {
 	// fresh holds the claimed inbox keys that no record has used yet.
 	fresh store.Keys
 	// due holds the statements that have run, and whose continuations have not.
-	due []*Queued
-	// readers maps a locking read to the handler that is deciding on its result.
-	readers map[string]*Writes
-	spans   []span
+	due   []*Queued
+	spans []span
 	// doomed is the first fault; the transaction cannot commit after it.
 	doomed *fault
 }
@@ -110,24 +108,7 @@ func (a *attempt) execute() {
 	if a.claim(); a.doomed != nil {
 		return
 	}
-	waiting := make([]*entry, len(a.entries))
-	for i := range a.entries {
-		waiting[i] = &a.entries[i]
-	}
-	start := time.Now()
-	for a.alive() {
-		waiting = a.startEntries(waiting, start)
-		if len(waiting) == 0 && len(a.due) == 0 && !slices.ContainsFunc(a.queue, func(q *Queued) bool { return q.then != nil }) {
-			break
-		}
-		// Each step has a limit of its own, but a chain of them might never end.
-		if time.Since(start) > core.BatchTime+a.run.Timeout+a.sendTime() {
-			a.doomed = &fault{failure: a.run.classify(fmt.Errorf("its continuations did not finish: %w", a.run.timeLimit()))}
-			return
-		}
-		a.send(nil)
-		a.runContinuations()
-	}
+	a.runEntries(time.Now())
 	if a.alive() {
 		a.finish()
 	}
@@ -151,19 +132,30 @@ func (a *attempt) claim() {
 	}
 }
 
-// startEntries runs every entry that may run now, and returns those that must
-// wait for a continuation of an earlier record of their key.
-func (a *attempt) startEntries(entries []*entry, start time.Time) (waiting []*entry) {
+// complete runs a handler's continuations, so that all of its statements reach
+// the server before the next record's first.
+func (a *attempt) complete(w *Writes, start time.Time) {
+	for a.alive() && w.pending > 0 {
+		// Each step has a limit of its own, but a chain of them might never end.
+		if time.Since(start) > core.BatchTime+a.run.Timeout+a.sendTime() {
+			a.doomed = &fault{failure: a.run.classify(fmt.Errorf("its continuations did not finish: %w", a.run.timeLimit()))}
+			return
+		}
+		a.send(nil)
+		a.runContinuations()
+	}
+}
+
+// runEntries runs the entries one after another.
+func (a *attempt) runEntries(start time.Time) {
 	var together []*entry
-	for _, e := range entries {
+	for i := range a.entries {
+		e := &a.entries[i]
 		previous := e.follows
-		switch {
-		case !a.alive():
-			return nil
-		case e.settled:
-			continue
-		case previous != nil && (!previous.settled || previous.writes != nil && previous.writes.pending > 0):
-			waiting = append(waiting, e)
+		if !a.alive() {
+			return
+		}
+		if e.settled {
 			continue
 		}
 		e.settled = true
@@ -184,13 +176,14 @@ func (a *attempt) startEntries(entries []*entry, start time.Time) (waiting []*en
 				together = append(together, e)
 			} else {
 				a.handleOne(e)
+				a.complete(e.writes, start)
 			}
 		}
 	}
 	if len(together) > 0 {
 		a.handleTogether(together)
+		a.complete(together[0].writes, start)
 	}
-	return waiting
 }
 
 func (a *attempt) bind(w *Writes, entries ...*entry) *Writes {

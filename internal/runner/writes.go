@@ -37,9 +37,7 @@ type Queued struct {
 	store.Statement
 	owner *Writes
 	then  func(int64) error
-	// read names a locking read by its text and arguments.
-	read string
-	sent bool
+	sent  bool
 }
 
 func (q *Queued) checkUnsent() {
