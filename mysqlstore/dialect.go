@@ -57,7 +57,7 @@ func forEachMark(call, operator string, marks []int64) string {
 
 // Opening turns autocommit off instead of sending BEGIN: after a deadlock has
 // rolled the transaction back, later statements would commit one by one.
-func (d dialect) Opening(marks []int64, limits store.Limits) []*store.Statement {
+func (d dialect) Opening(marks []int64, limits store.Limits) ([]*store.Statement, store.Sharing) {
 	opening := store.Plain(
 		// One limit is for row locks, and the other for tables, as during an ALTER.
 		fmt.Sprintf("SET @pawl_row_wait = @@innodb_lock_wait_timeout, @pawl_table_wait = @@lock_wait_timeout, "+
@@ -74,7 +74,7 @@ func (d dialect) Opening(marks []int64, limits store.Limits) []*store.Statement 
 		}
 		return store.ErrMarkHeld
 	}
-	return opening
+	return opening, store.TextSharing{}
 }
 
 func (dialect) Restore(marks []int64) []*store.Statement {

@@ -83,8 +83,13 @@ type abilities struct {
 
 func (d *mysqlDriver) Transactions() int { return sqlconn.Transactions(d.db) }
 
+func (d *mysqlDriver) Pipelined() bool {
+	can := d.probed.Load()
+	return can != nil && can.pipelined
+}
+
 func (d *mysqlDriver) Acquire(ctx context.Context) (store.Conn, error) {
-	borrowed, err := sqlconn.Acquire(ctx, d.db, d, nil)
+	borrowed, err := sqlconn.Acquire(ctx, d.db, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +100,7 @@ func (d *mysqlDriver) Acquire(ctx context.Context) (store.Conn, error) {
 func (d *mysqlDriver) Probe(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, store.OperationTime)
 	defer cancel()
-	c, err := sqlconn.Acquire(ctx, d.db, d, nil)
+	c, err := sqlconn.Acquire(ctx, d.db, nil)
 	if err != nil {
 		return "", err
 	}

@@ -37,19 +37,23 @@ func (s step) needsResult() bool { return s.Counted || s.Each != nil }
 
 // Run joins statements into packets. See store.Conn.
 func (c conn) Run(ctx context.Context, statements []*store.Statement, exact bool) (int, error) {
+	store.ClearResults(statements)
 	steps, finish, failed, err := c.plan(statements)
 	if err != nil {
-		return failed, err
+		return failed, store.NotPrepared(err)
 	}
+	// The statements before one that fails need their counts too.
+	defer func() {
+		for _, f := range finish {
+			f()
+		}
+	}()
 	for len(steps) > 0 {
 		n := c.packetLength(steps)
 		if failed, err := c.send(ctx, steps[:n], exact); err != nil {
 			return failed, err
 		}
 		steps = steps[n:]
-	}
-	for _, f := range finish {
-		f()
 	}
 	return store.Unknown, nil
 }
@@ -163,8 +167,9 @@ func (c conn) send(ctx context.Context, steps []step, exact bool) (failed int, e
 		}
 		return c.send(ctx, steps[half:], exact)
 	}
-	if _, refused := errors.AsType[*mysql.MySQLError](err); !exact || !refused && ctx.Err() == nil && failed == p.results[0].index {
-		// An argument that cannot be written as text fails before anything is sent.
+	if _, refused := errors.AsType[*mysql.MySQLError](err); !exact || !refused && ctx.Err() == nil {
+		// An argument that cannot be written as text fails before anything is sent,
+		// and the server runs the rest of a packet whatever Each makes of a row.
 		failed = store.Unknown
 	}
 	return failed, err
@@ -242,8 +247,12 @@ func (c conn) query(ctx context.Context, p *packet) (failed int, err error) {
 
 func readResult(rows *sql.Rows, s step) error {
 	if s.shape.returnsRows {
-		return s.Read(rows)
+		return sqlconn.Read(s.Statement, rows)
 	}
-	marker := store.Statement{Each: func(row store.Row) error { return row.Scan(&s.Count) }}
-	return marker.Read(rows)
+	for rows.Next() {
+		if err := rows.Scan(&s.Count); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
 }

@@ -104,7 +104,7 @@ func newShape(sql string) *shape {
 	case "SELECT", "(":
 		s.returnsRows = count(tokens, "INTO") == 0
 		s.joinable = true
-	case "INSERT", "UPDATE", "DELETE", "REPLACE", "SET", "DO", "COMMIT", "ROLLBACK":
+	case "INSERT", "UPDATE", "DELETE", "REPLACE", "SET", "DO", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE":
 		s.joinable = count(tokens, "RETURNING") == 0
 	}
 	return s

@@ -11,7 +11,7 @@ import (
 
 // loan is one handler's use of the transaction and of its savepoints.
 type loan struct {
-	store.Loan
+	*store.Loan
 	// results holds how to close each result that the handler has opened.
 	results []func()
 }
@@ -32,7 +32,7 @@ type lentTx struct {
 }
 
 func (tx lentTx) Begin(ctx context.Context) (pgx.Tx, error) {
-	if err := tx.loan.Check(""); err != nil {
+	if err := tx.loan.Check("SAVEPOINT nested"); err != nil {
 		return nil, err
 	}
 	nested, err := tx.Tx.Begin(ctx)
@@ -55,6 +55,18 @@ func (tx lentTx) end(ctx context.Context, endSavepoint func(context.Context) err
 	return endSavepoint(ctx)
 }
 
+// Conn gives a way around the loan, so anything may have been sent.
+func (tx lentTx) Conn() *pgx.Conn {
+	_ = tx.loan.Check(store.UnseenSQL)
+	return tx.Tx.Conn()
+}
+
+// LargeObjects also goes around the loan, and opens what only COMMIT closes.
+func (tx lentTx) LargeObjects() pgx.LargeObjects {
+	_ = tx.loan.Check(store.UnseenSQL)
+	return tx.Tx.LargeObjects()
+}
+
 func (tx lentTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
 	if err := tx.loan.Check(sql); err != nil {
 		return pgconn.CommandTag{}, err
@@ -72,7 +84,7 @@ func (tx lentTx) Prepare(ctx context.Context, name, sql string) (*pgconn.Stateme
 }
 
 func (tx lentTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, source pgx.CopyFromSource) (int64, error) {
-	if err := tx.loan.Check(""); err != nil {
+	if err := tx.loan.Check("COPY " + table.Sanitize() + " FROM STDIN"); err != nil {
 		return 0, err
 	}
 	copied, err := tx.Tx.CopyFrom(ctx, table, columns, source)

@@ -51,7 +51,7 @@ func (c *poolConn) Run(ctx context.Context, statements []*store.Statement, _ boo
 	return postgres.Run(ctx, c.conn, statements)
 }
 
-func (c *poolConn) Native(ctx context.Context) (any, func() error, error) {
+func (c *poolConn) Native(ctx context.Context, watcher *store.Loan) (any, func() error, error) {
 	if c.tx == nil {
 		// The transaction is already open; pgx only has to believe it.
 		tx, err := c.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: ";"})
@@ -60,7 +60,7 @@ func (c *poolConn) Native(ctx context.Context) (any, func() error, error) {
 		}
 		c.tx = tx
 	}
-	lent := &loan{Loan: store.Loan{Rules: postgres.Dialect{}}}
+	lent := &loan{Loan: watcher}
 	return lentTx{Tx: c.tx, loan: lent}, func() error {
 		lent.closeResults()
 		return cmp.Or(lent.Return(), postgres.Usable(c.conn))

@@ -32,7 +32,7 @@ func (d sqlDriver) Transactions() int { return sqlconn.Transactions(d.db) }
 func (sqlDriver) Probe(context.Context) (string, error) { return "", nil }
 
 func (d sqlDriver) Acquire(ctx context.Context) (store.Conn, error) {
-	conn, err := sqlconn.Acquire(ctx, d.db, d, nil)
+	conn, err := sqlconn.Acquire(ctx, d.db, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func (c sqlConn) Run(ctx context.Context, statements []*store.Statement, _ bool)
 	return failed, err
 }
 
-func (c sqlConn) Native(ctx context.Context) (any, func() error, error) {
-	tx, finish, err := c.Conn.Native(ctx)
+func (c sqlConn) Native(ctx context.Context, loan *store.Loan) (any, func() error, error) {
+	tx, finish, err := c.Conn.Native(ctx, loan)
 	return tx, func() error { return cmp.Or(finish(), c.withPgx(postgres.Usable)) }, err
 }

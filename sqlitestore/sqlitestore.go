@@ -61,6 +61,7 @@ func (*sqliteDriver) NoWait() string                        { return "" }
 func (*sqliteDriver) Restore([]int64) []*store.Statement    { return nil }
 func (*sqliteDriver) Evict(int64) *store.Statement          { return nil }
 func (*sqliteDriver) Transactions() int                     { return 1 }
+func (*sqliteDriver) Pipelined() bool                       { return false }
 func (*sqliteDriver) Probe(context.Context) (string, error) { return "", nil }
 func (*sqliteDriver) Redact(err error) string               { return err.Error() }
 
@@ -68,8 +69,8 @@ func (*sqliteDriver) MigrationLock() (lock, unlock []string) {
 	return []string{"BEGIN IMMEDIATE"}, []string{"COMMIT"}
 }
 
-func (*sqliteDriver) Opening([]int64, store.Limits) []*store.Statement {
-	return store.Plain("BEGIN IMMEDIATE")
+func (*sqliteDriver) Opening([]int64, store.Limits) ([]*store.Statement, store.Sharing) {
+	return store.Plain("BEGIN IMMEDIATE"), store.TextSharing{}
 }
 
 func (d *sqliteDriver) Claim(keys [][]byte, token int64, keep time.Duration) (insert, fresh *store.Statement) {
@@ -104,7 +105,7 @@ func (d *sqliteDriver) Acquire(ctx context.Context) (store.Conn, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	borrowed, err := sqlconn.Acquire(ctx, d.db, d, func() { <-d.turn })
+	borrowed, err := sqlconn.Acquire(ctx, d.db, func() { <-d.turn })
 	if err != nil {
 		return nil, err
 	}
@@ -131,8 +132,11 @@ func returnsRows(sql string) bool {
 
 // Run has no round trips to save, so it executes the statements one by one.
 func (c conn) Run(ctx context.Context, statements []*store.Statement, _ bool) (int, error) {
+	store.ClearResults(statements)
 	for i, s := range statements {
-		if err := c.RunOne(ctx, s, s.SQL, s.Args, (s.Each != nil || s.Counted) && returnsRows(s.SQL)); err != nil {
+		err := c.RunOne(ctx, s, s.SQL, s.Args, (s.Each != nil || s.Counted) && returnsRows(s.SQL))
+		// OR ROLLBACK and RAISE(ROLLBACK) leave nothing for a ROLLBACK to do.
+		if err != nil && (s.SQL != "ROLLBACK" || !strings.Contains(err.Error(), "no transaction is active")) {
 			return i, err
 		}
 	}
@@ -141,8 +145,8 @@ func (c conn) Run(ctx context.Context, statements []*store.Statement, _ bool) (i
 
 // Native guards against SQLite's habit of rolling a whole transaction back on
 // some errors, after which the next record's statements would commit one by one.
-func (c conn) Native(ctx context.Context) (any, func() error, error) {
-	tx, finish, err := c.Conn.Native(ctx)
+func (c conn) Native(ctx context.Context, loan *store.Loan) (any, func() error, error) {
+	tx, finish, err := c.Conn.Native(ctx, loan)
 	return tx, func() error {
 		if err := finish(); err != nil {
 			return err

@@ -55,21 +55,8 @@ func (Dialect) In(column string, values store.List) (string, []any) {
 // NoWait implements store.Dialect.
 func (Dialect) NoWait() string { return " FOR UPDATE NOWAIT" }
 
-// Opening implements store.Dialect. Settings and marks end with the transaction,
-// so nothing stays behind on a pooled connection. A stricter statement_timeout
-// of the user's is kept.
-func (Dialect) Opening(marks []int64, limits store.Limits) []*store.Statement {
-	return []*store.Statement{
-		{SQL: "BEGIN ISOLATION LEVEL READ COMMITTED"},
-		{
-			SQL: `SELECT set_config('lock_timeout', $1::bigint::text, true),
-				set_config('statement_timeout', least($2::bigint,
-					nullif((extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::bigint, 0))::text, true),
-				(SELECT count(pg_advisory_xact_lock_shared(mark)) FROM unnest($3::bigint[]) mark)`,
-			Args: []any{max(1, limits.LockWait.Milliseconds()), limits.Statement.Milliseconds(), marks},
-		},
-	}
-}
+// Pipelined implements store.Driver.
+func (Dialect) Pipelined() bool { return true }
 
 // Restore implements store.Dialect.
 func (Dialect) Restore([]int64) []*store.Statement { return nil }

@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -13,10 +12,40 @@ import (
 	"github.com/pawl/pawl/internal/store"
 )
 
-// Run sends the statements in one round trip. See store.Conn.
+// Run sends the statements in one round trip, and one more after each barrier.
+// See store.Conn.
 func Run(ctx context.Context, conn *pgx.Conn, statements []*store.Statement) (failed int, err error) {
-	if len(statements) == 1 && statements[0].Plain {
-		_, err := conn.Exec(ctx, statements[0].SQL)
+	store.ClearResults(statements)
+	for done := 0; done < len(statements); {
+		n := batchLength(conn, statements[done:])
+		if failed, err := send(ctx, conn, statements[done:done+n]); err != nil {
+			if failed != store.Unknown {
+				failed += done
+			}
+			return failed, err
+		}
+		done += n
+	}
+	return store.Unknown, nil
+}
+
+// batchLength returns how many statements can go together, given that pgx
+// prepares all of a batch before it runs any.
+func batchLength(conn *pgx.Conn, statements []*store.Statement) int {
+	if conn.PgConn().TxStatus() == 'E' {
+		// Nothing can be prepared until a rollback has run.
+		return 1
+	}
+	if i := slices.IndexFunc(statements, func(s *store.Statement) bool { return s.Barrier }); i >= 0 {
+		return i + 1
+	}
+	return len(statements)
+}
+
+func send(ctx context.Context, conn *pgx.Conn, statements []*store.Statement) (failed int, err error) {
+	if s := statements[0]; len(statements) == 1 && s.Plain && s.Each == nil {
+		tag, err := conn.Exec(ctx, s.SQL)
+		s.Count = tag.RowsAffected()
 		return 0, err
 	}
 	queries := make([]pgx.QueuedQuery, len(statements))
@@ -28,8 +57,12 @@ func Run(ctx context.Context, conn *pgx.Conn, statements []*store.Statement) (fa
 	results := conn.SendBatch(ctx, &batch)
 	for i, s := range statements {
 		if err := read(results, s); err != nil {
+			if isAboutRows(err) {
+				// Close drops from pgx's cache every statement that the batch lists.
+				batch.QueuedQueries = nil
+			}
 			_ = results.Close()
-			return locate(statements, i, err), err
+			return locate(conn, queries, i, err)
 		}
 	}
 	return store.Unknown, results.Close()
@@ -46,25 +79,45 @@ func read(results pgx.BatchResults, s *store.Statement) error {
 		return err
 	}
 	defer rows.Close()
-	if err := s.Read(rows); err != nil {
+	err = s.Read(rows, func(digest *store.Digest) error {
+		for _, value := range rows.RawValues() {
+			if value == nil {
+				digest.AddNull()
+			} else {
+				digest.Add(value)
+			}
+		}
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	s.Count = rows.CommandTag().RowsAffected()
 	return nil
 }
 
+// isAboutRows reports whether err is a broken constraint, a RAISE or lock
+// trouble, which preparing the statement anew would not change.
+func isAboutRows(err error) bool {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.ContainsFunc([]string{"23", "P0", "40", "55P03"}, func(code string) bool { return strings.HasPrefix(refusal.Code, code) })
+}
+
 // locate corrects the index at which an error was read. Whatever fails before
-// the batch is sent shows at index 0, and a broken connection anywhere.
-func locate(statements []*store.Statement, index int, err error) int {
+// the batch runs shows at index 0, and a broken connection anywhere.
+func locate(conn *pgx.Conn, queries []pgx.QueuedQuery, index int, err error) (int, error) {
 	_, refused := errors.AsType[*pgconn.PgError](err)
-	early, beforeSending := errors.AsType[pgx.ErrPreprocessingBatch](err)
+	early, beforeRunning := errors.AsType[pgx.ErrPreprocessingBatch](err)
 	switch {
 	case !refused:
-		return store.Unknown
-	case beforeSending:
-		return slices.IndexFunc(statements, func(s *store.Statement) bool { return s.SQL == early.SQL() })
+		return store.Unknown, err
+	case beforeRunning:
+		return slices.IndexFunc(queries, func(q pgx.QueuedQuery) bool { return q.SQL == early.SQL() }), store.NotPrepared(err)
+	case index == 0 && len(queries) > 1 && !isAboutRows(err) && conn.Config().DefaultQueryExecMode == pgx.QueryExecModeSimpleProtocol:
+		// The server parses the whole text first, so this may be any statement's.
+		return store.Unknown, err
 	}
-	return index
+	return index, err
 }
 
 // Usable returns an error if a handler has left the transaction so that the
@@ -81,57 +134,4 @@ func Usable(conn *pgx.Conn) error {
 		return store.ErrEnded
 	}
 	return nil
-}
-
-// Classify implements store.Driver.
-func (Dialect) Classify(err error) store.Class {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	// pgx names the step that failed only in its text.
-	if early, is := errors.AsType[pgx.ErrPreprocessingBatch](err); is && strings.Contains(early.Error(), "(build)") {
-		return store.BadArgument
-	}
-	if !ok || len(refusal.Code) < 2 {
-		return store.Other
-	}
-	switch refusal.Code {
-	case "40001", "40P01", "55P03":
-		return store.Conflict
-	case "0A000":
-		// A table has changed under a prepared statement, which pgx now drops.
-		if refusal.Routine == "RevalidateCachedQuery" {
-			return store.Conflict
-		}
-	case "25006", "26000", "42P05": // read-only; a pooler has mixed up prepared statements
-		return store.Outage
-	case "08P01":
-		// PgBouncer has this one code for all of its own errors.
-		if strings.Contains(refusal.Message, "authentication failed") {
-			return store.Denied
-		}
-	case "42P01":
-		return store.MissingTable
-	case "42501", "3D000", "3F000":
-		return store.Denied
-	}
-	switch refusal.Code[:2] {
-	case "53", "58":
-		return store.Outage
-	case "28":
-		return store.Denied
-	}
-	return store.Other
-}
-
-var (
-	quoted    = regexp.MustCompile(`(?s)".*"`)
-	unencoded = regexp.MustCompile(`(?s)unable to encode .* into (\w+ format for [^(]+ \(OID \d+\)).*`)
-)
-
-// Redact implements store.Driver. Class 22 is for errors about a value.
-func (Dialect) Redact(err error) string {
-	text := err.Error()
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && strings.HasPrefix(refusal.Code, "22") {
-		text = strings.ReplaceAll(text, refusal.Message, quoted.ReplaceAllString(refusal.Message, "(value)"))
-	}
-	return unencoded.ReplaceAllString(text, "unable to encode (value) into $1")
 }

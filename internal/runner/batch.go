@@ -103,7 +103,7 @@ func (b *batchRun) try(a *attempt) *fault {
 	if fault := a.supervise(a.decodeAll); fault != nil {
 		return fault
 	}
-	tx, err := b.Store.Begin(b.ctx, b.Topic, b.fences, b.Timeout)
+	tx, err := b.Store.Begin(b.ctx, b.Topic, b.fences, b.Timeout, b.Timeout)
 	if errors.Is(err, store.ErrFenced) {
 		verdict, lookErr := b.Store.Look(b.ctx, b.Topic, b.fences, store.NewToken())
 		b.report.Fenced, b.report.Err = verdict.Fenced, lookErr

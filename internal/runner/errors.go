@@ -95,7 +95,7 @@ func (r *Runner) classify(err error) *core.Failure {
 	switch {
 	// The database's word comes first: a handler that marks every error as
 	// permanent must not dead-letter a record for a deadlock.
-	case class == store.Conflict || errors.Is(err, store.ErrRolledBack):
+	case class == store.Conflict || class == store.Stale || errors.Is(err, store.ErrRolledBack):
 		failure.Kind = core.Contended
 	case class == store.Outage:
 		failure.Kind = core.Unavailable

@@ -141,7 +141,7 @@ func (w *Writes) Native() (any, error) {
 		return nil, err
 	}
 	if w.native == nil {
-		handle, finish, err := w.attempt.tx.Native(w.attempt.ctx)
+		handle, finish, err := w.attempt.tx.Native(w.attempt.ctx, &store.Loan{Rules: w.runner.Store})
 		if err != nil {
 			return nil, err
 		}

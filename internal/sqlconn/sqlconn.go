@@ -7,6 +7,7 @@
 package sqlconn
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -21,7 +22,6 @@ type Conn struct {
 	// SQL runs statements on the borrowed connection.
 	SQL *sql.Conn
 
-	rules   store.Rules
 	guard   *guard
 	handles context.Context
 	revoke  context.CancelFunc
@@ -31,7 +31,7 @@ type Conn struct {
 
 // Acquire borrows a connection. ctx limits only the wait for it. released, if
 // set, is called once the pool has the connection back.
-func Acquire(ctx context.Context, db *sql.DB, rules store.Rules, released func()) (*Conn, error) {
+func Acquire(ctx context.Context, db *sql.DB, released func()) (*Conn, error) {
 	outer, err := db.Conn(ctx)
 	if err != nil {
 		if released != nil {
@@ -39,7 +39,7 @@ func Acquire(ctx context.Context, db *sql.DB, rules store.Rules, released func()
 		}
 		return nil, err
 	}
-	c := &Conn{rules: rules, verdict: make(chan error, 1), closed: make(chan struct{})}
+	c := &Conn{verdict: make(chan error, 1), closed: make(chan struct{})}
 	c.handles, c.revoke = context.WithCancel(context.Background())
 	opened := make(chan error, 2)
 	go func() {
@@ -86,8 +86,7 @@ func (c *Conn) Driver(f func(driver.Conn) error) error {
 func (c *Conn) LastResult() driver.Result { return c.guard.lastResult }
 
 // Native implements store.Conn.
-func (c *Conn) Native(context.Context) (any, func() error, error) {
-	loan := &store.Loan{Rules: c.rules}
+func (c *Conn) Native(_ context.Context, loan *store.Loan) (any, func() error, error) {
 	c.guard.loan.Store(loan)
 	tx, err := c.SQL.BeginTx(c.handles, nil)
 	if err != nil {
@@ -130,12 +129,20 @@ func (c *Conn) Discard() {
 func (c *Conn) RunOne(ctx context.Context, s *store.Statement, text string, args []any, returnsRows bool) error {
 	ctx, s.Began = Own(ctx, false), time.Now()
 	if returnsRows {
-		rows, err := c.SQL.QueryContext(ctx, text, args...) //nolint:rowserrcheck // Read checks it
+		rows, err := c.SQL.QueryContext(ctx, text, args...)
 		if err != nil {
 			return err
 		}
 		defer rows.Close()
-		return s.Read(rows)
+		if err := Read(s, rows); err != nil {
+			return err
+		}
+		// A procedure goes on after its first result, and may still fail.
+		for rows.NextResultSet() {
+			for rows.Next() {
+			}
+		}
+		return cmp.Or(rows.Err(), rows.Close())
 	}
 	result, err := c.SQL.ExecContext(ctx, text, args...)
 	if err == nil {

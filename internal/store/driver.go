@@ -9,45 +9,6 @@ import (
 	"time"
 )
 
-// Row is the current row of a result.
-type Row interface{ Scan(dest ...any) error }
-
-// Statement is one SQL statement and, once it has run, its count.
-type Statement struct {
-	SQL  string
-	Args []any
-	// Each, if set, is called for every row returned.
-	Each func(Row) error
-	// Counted asks for Count: the rows returned, or else the rows matched.
-	Counted bool
-	Count   int64
-	// Changes says that an UPDATE changes every row that it matches.
-	Changes bool
-	// Plain marks a statement without arguments that is not worth preparing.
-	Plain bool
-	// Began is when the statement started, if the connection could tell.
-	Began time.Time
-}
-
-// Rows is a result that is being read.
-type Rows interface {
-	Row
-	Next() bool
-	Err() error
-}
-
-// Read counts the rows and hands each to Each.
-func (s *Statement) Read(rows Rows) error {
-	for s.Count = 0; rows.Next(); s.Count++ {
-		if s.Each != nil {
-			if err := s.Each(rows); err != nil {
-				return err
-			}
-		}
-	}
-	return rows.Err()
-}
-
 // Unknown is the position of a failure that cannot be pinned on a statement.
 const Unknown = -1
 
@@ -56,11 +17,18 @@ type Conn interface {
 	// Run executes the statements in order, in as few round trips as it can,
 	// and stops at the first error. It returns that statement's index, or
 	// Unknown. exact asks it to spend time on knowing the index.
+	//
+	// With a known index, every statement before it has run and has the Count and
+	// Digest that it asked for, and none after it has run. If the error is
+	// ErrNotPrepared, those before it may not have run. An error from Each has an
+	// index only if no later statement was already on its way. If ctx has ended,
+	// an index names the statement that was being waited for, and the transaction
+	// must be given up.
 	Run(ctx context.Context, statements []*Statement, exact bool) (failed int, err error)
-	// Native returns the driver's own handle on the open transaction. The
-	// handle cannot end the transaction. finish takes the handle back, and
-	// reports whether its user left the transaction unusable.
-	Native(ctx context.Context) (handle any, finish func() error, err error)
+	// Native returns the driver's own handle on the open transaction, which loan
+	// watches. The handle cannot end the transaction. finish takes the handle
+	// back, and reports whether its user left the transaction unusable.
+	Native(ctx context.Context, loan *Loan) (handle any, finish func() error, err error)
 	// Release gives the connection back.
 	Release()
 	// Discard closes the connection. It does not block, and is safe while a
@@ -76,6 +44,8 @@ type Driver interface {
 	// Transactions is how many the database and the pool allow at once, with a
 	// connection to spare for everything else; 0 is no limit.
 	Transactions() int
+	// Pipelined reports whether several statements travel in one round trip.
+	Pipelined() bool
 	// Probe learns what the connections can do, once the schema is there. It
 	// returns advice for the log, or an error if pawl cannot work on them.
 	Probe(ctx context.Context) (advice string, err error)
@@ -100,13 +70,20 @@ const (
 	// BadArgument is an argument that the driver cannot encode. The driver may
 	// have closed the connection over it.
 	BadArgument
+	// Stale is a statement that was prepared on what has since changed, such as a
+	// table before an ALTER. The same statements should be run again.
+	Stale
 )
 
 // IsPassing reports whether the same statement may well succeed later.
-func (c Class) IsPassing() bool { return c == Conflict || c == Outage }
+func (c Class) IsPassing() bool { return c == Conflict || c == Outage || c == Stale }
 
 // Limits are the server-side time limits of one transaction.
-type Limits struct{ LockWait, Statement time.Duration }
+type Limits struct {
+	LockWait, Statement time.Duration
+	// BriefLockWait replaces LockWait after Sharing.Hurry.
+	BriefLockWait time.Duration
+}
 
 // Position is the progress to write for one partition.
 type Position struct {
@@ -150,8 +127,9 @@ type Dialect interface {
 	UpdateByKey(table string) string
 
 	// Opening opens a READ COMMITTED transaction and takes the marks: locks on
-	// random numbers that let Evict find this connection and no other.
-	Opening(marks []int64, limits Limits) []*Statement
+	// random numbers that let Evict find this connection and no other. The
+	// Sharing can be used once the statements have run.
+	Opening(marks []int64, limits Limits) ([]*Statement, Sharing)
 	// Restore undoes what Opening did to the connection, after the transaction.
 	Restore(marks []int64) []*Statement
 	Evict(mark int64) *Statement

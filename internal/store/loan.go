@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -10,6 +11,10 @@ import (
 var ErrEnded = errors.New("a handler must not commit or roll back pawl's transaction, or run a statement that does: return nil or an error instead")
 
 var errReturned = errors.New("the native transaction was used after its handler had returned")
+
+// UnseenSQL stands for statements that a handler may have sent around its Loan.
+// Its footprint is Opaque.
+const UnseenSQL = "UNSEEN"
 
 // Rules is what a Loan must know about its database.
 type Rules interface {
@@ -26,9 +31,11 @@ type Loan struct {
 	mu       sync.Mutex
 	spoiled  error
 	returned bool
+	sent     []string
 }
 
-// Check returns an error if the statement must not be sent.
+// Check returns an error if the statement must not be sent, and otherwise adds it
+// to Statements. sql is empty for one that has been added before.
 func (l *Loan) Check(sql string) error {
 	if l.Rules.Ends(sql) {
 		return l.Refuse()
@@ -38,7 +45,19 @@ func (l *Loan) Check(sql string) error {
 	if l.returned {
 		return errReturned
 	}
+	// A loop's repeats are among the last few, and searching all would be quadratic.
+	if recent := l.sent[max(0, len(l.sent)-8):]; sql != "" && !slices.Contains(recent, sql) {
+		l.sent = append(l.sent, sql)
+	}
 	return l.spoiled
+}
+
+// Statements returns the SQL that the handler has sent or prepared, in order.
+// Repeats of one text may be left out.
+func (l *Loan) Statements() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clip(l.sent)
 }
 
 // Refuse answers an attempt to end the transaction.

@@ -40,7 +40,7 @@ func (s *Store) Reset(ctx context.Context, topic Topic, id progress.TopicID, pla
 		return err
 	}
 	// A fenced transaction is one that a consumer can end, if the operator's line goes silent.
-	tx, err := s.Begin(ctx, topic, []Fence{{Partition: place.Partition, Token: token}}, OperationTime-time.Second)
+	tx, err := s.Begin(ctx, topic, []Fence{{Partition: place.Partition, Token: token}}, OperationTime-time.Second, maxLockWait)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/pawl/pawl/internal/progress"
 )
 
-const maxLockWait = 2 * time.Second
+const maxLockWait = time.Second
 
 // Failures of the fence.
 var (
@@ -28,6 +28,8 @@ type Tx struct {
 	Conn
 	// Token is what the rows hold if the transaction commits.
 	Token int64
+	// Sharing keeps the transaction's records apart.
+	Sharing Sharing
 
 	store  *Store
 	topic  Topic
@@ -39,9 +41,13 @@ type Tx struct {
 func StatementTime(limit time.Duration) time.Duration { return max(limit, 2*time.Second) }
 
 // Begin opens a transaction and swaps the fences' tokens for a new one. It
-// returns ErrFenced before any handler can run. limit is the handlers' time limit.
-func (s *Store) Begin(ctx context.Context, topic Topic, fences []Fence, limit time.Duration) (*Tx, error) {
-	tx, err := s.begin(ctx, topic, fences, limit)
+// returns ErrFenced before any handler can run. limit is the handlers' time
+// limit, and briefLockWait the wait for a lock after Sharing.Hurry.
+func (s *Store) Begin(ctx context.Context, topic Topic, fences []Fence, limit, briefLockWait time.Duration) (*Tx, error) {
+	// A lock wait must end before the time limit does, or it would be taken
+	// for a slow handler and spend an attempt.
+	limits := Limits{LockWait: min(maxLockWait, limit/2), BriefLockWait: briefLockWait, Statement: StatementTime(limit)}
+	tx, err := s.begin(ctx, topic, fences, limits)
 	if err == nil || s.Classify(err) != Conflict && !errors.Is(err, ErrMarkHeld) {
 		return tx, err
 	}
@@ -50,19 +56,17 @@ func (s *Store) Begin(ctx context.Context, topic Topic, fences []Fence, limit ti
 	if evictErr := s.evict(ctx, fences); evictErr != nil {
 		return nil, errors.Join(err, evictErr)
 	}
-	return s.begin(ctx, topic, fences, limit)
+	return s.begin(ctx, topic, fences, limits)
 }
 
-func (s *Store) begin(ctx context.Context, topic Topic, fences []Fence, limit time.Duration) (*Tx, error) {
+func (s *Store) begin(ctx context.Context, topic Topic, fences []Fence, limits Limits) (*Tx, error) {
 	conn, err := s.acquire(ctx)
 	if err != nil {
 		return nil, err
 	}
-	tx := &Tx{Conn: conn, Token: NewToken(), store: s, topic: topic, fences: fences}
+	opening, sharing := s.Opening(marks(fences), limits)
+	tx := &Tx{Conn: conn, Token: NewToken(), Sharing: sharing, store: s, topic: topic, fences: fences}
 
-	// A lock wait must end before the time limit does, or it would be taken
-	// for a slow handler and spend an attempt.
-	opening := s.Opening(marks(fences), Limits{LockWait: min(maxLockWait, limit/2), Statement: StatementTime(limit)})
 	var swaps []*Statement
 	byToken := map[int64][]int32{}
 	for _, fence := range fences {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pawl/pawl/internal/postgres"
 	"github.com/pawl/pawl/internal/progress"
 	"github.com/pawl/pawl/internal/store"
 	"github.com/pawl/pawl/internal/testkit/testenv"
@@ -42,7 +43,7 @@ func (e *env) takeOver(t *testing.T, p *pool, partition int32) *owner {
 }
 
 func (o *owner) tryBegin(t *testing.T) (*store.Tx, error) {
-	return o.tables.Begin(t.Context(), o.topic(), o.fences, time.Hour)
+	return o.tables.Begin(t.Context(), o.topic(), o.fences, time.Hour, time.Hour)
 }
 
 // write opens a transaction that holds the effect n.
@@ -159,7 +160,7 @@ func takeoverEndsOnlyTheFrozenConnection(t *testing.T, e *env) {
 	}
 	if e.name == "pgx" {
 		cases["during COPY"] = func(ctx context.Context, _ *env, tx *store.Tx, freeze func()) {
-			handle, _, _ := tx.Native(ctx)
+			handle, _, _ := tx.Native(ctx, &store.Loan{Rules: postgres.Dialect{}})
 			_, _ = handle.(pgx.Tx).CopyFrom(ctx, pgx.Identifier{"effects"}, []string{"run", "n"}, pgx.CopyFromFunc(func() ([]any, error) {
 				freeze()
 				return nil, nil
