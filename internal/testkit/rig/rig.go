@@ -1,4 +1,10 @@
 // Package rig runs consumers in tests, through the public API, on every store.
+//
+// A test makes a [World], produces records, starts members, and waits:
+//
+//	w := rig.NewWorld[int](t, testenv.Kafka(t), testenv.SQLite(t), 1)
+//	w.ProduceSeries(3, "a", "b")
+//	w.Start(rig.Apply, handler).Await(6, 0)
 package rig
 
 import (
@@ -6,6 +12,7 @@ import (
 	"database/sql"
 	"flag"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -76,7 +83,7 @@ func (g *Group) Config(options ...kgo.Opt) pawl.Config {
 
 // Record returns a record for the group's topic.
 func (g *Group) Record(key, value string) *kgo.Record {
-	return &kgo.Record{Topic: g.Topic, Key: []byte(key), Value: []byte(value)}
+	return To(g.Topic, key, value)
 }
 
 // New is pawl.New for a test.
@@ -106,6 +113,18 @@ func Start(t testing.TB, run func(context.Context) error) (stop func()) {
 	}
 	t.Cleanup(stop)
 	return stop
+}
+
+// WantRunError checks that run gives up by itself, with an error that holds text.
+func WantRunError(t testing.TB, run func(context.Context) error, text string) error {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	err := run(ctx)
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Fatalf("Run returned %v, want an error with %q", err, text)
+	}
+	return err
 }
 
 // Main is a TestMain for tests that mostly wait: it runs eight of them at once,

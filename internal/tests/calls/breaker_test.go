@@ -27,35 +27,35 @@ var errRefused = fmt.Errorf("posting: %w", &net.OpError{Op: "dial", Net: "tcp", 
 // survive runs an outage in which each of the keys gets a record at every
 // interval, with default settings.
 func survive(w *world, err error, interval time.Duration, keys ...string) {
-	recovered := newGate(w.t)
-	failing := recovered.failing(err)
+	recovered := rig.NewGate(w.T)
+	failing := failingUntil(recovered, err)
 	m := w.start(func(ctx context.Context, m message) error {
 		if string(m.Key) == "before" {
 			return nil
 		}
 		return failing(ctx, m)
 	}, options{})
-	w.produce(5, "before")
-	m.await(5, 0)
+	w.ProduceSeries(5, "before")
+	m.Await(5, 0)
 
 	rounds := int(outage / interval)
 	for n := range rounds {
-		records := series(w.Topic, 1, keys...)
+		records := rig.Series(w.Topic, 1, keys...)
 		for _, r := range records {
 			r.Value = []byte(strconv.Itoa(n))
 		}
-		w.Kafka.Produce(w.t, records...)
+		w.Kafka.Produce(w.T, records...)
 		time.Sleep(interval)
 	}
-	w.until("the breaker to open", w.breakerOpened)
-	recovered.open()
-	m.await(5+rounds*len(keys), 0)
-	w.checkKeyOrder()
+	w.Until("the breaker to open", w.breakerOpened)
+	recovered.Open()
+	m.Await(5+rounds*len(keys), 0)
+	w.runs.CheckKeyOrder(w.T)
 }
 
 func TestAnOutageUnderLoadDeadLettersNothing(t *testing.T) {
 	each(t, allKinds, testenv.Kafka, 3, func(_ *testing.T, w *world) {
-		survive(w, errBroken, 250*time.Millisecond, named("k", 100)...)
+		survive(w, errBroken, 250*time.Millisecond, rig.Names("k", 100)...)
 	})
 }
 
@@ -97,12 +97,12 @@ func TestAnHTTPCallThatReachesNoServerIsAFailureToConnect(t *testing.T) {
 					_ = response.Body.Close()
 					t.Fatal("the server answered")
 				}
-				recovered := newGate(t)
-				w.produce(1, "k")
-				m := w.start(recovered.failing(err), options{Retry: pawl.Retry{Attempts: 1}})
-				w.until("a verdict", func() bool { return w.breakerOpened() || m.counts().DeadLetters > 0 })
-				recovered.open()
-				m.await(1, 0)
+				recovered := rig.NewGate(t)
+				w.ProduceSeries(1, "k")
+				m := w.start(failingUntil(recovered, err), options{Retry: pawl.Retry{Attempts: 1}})
+				w.Until("a verdict", func() bool { return w.breakerOpened() || m.Counts().DeadLetters > 0 })
+				recovered.Open()
+				m.Await(1, 0)
 			})
 		})
 	}
@@ -119,12 +119,12 @@ func poisoned(err error) handler {
 
 func TestAFewPoisonRecordsAreDeadLetteredWithoutOpeningTheBreaker(t *testing.T) {
 	each(t, allKinds, testenv.Kafka, 3, func(t *testing.T, w *world) {
-		keys := named("k", 300)
+		keys := rig.Names("k", 300)
 		for i := 30; i < len(keys); i += 60 {
 			keys[i] = "bad" + keys[i]
 		}
-		w.produce(1, keys...)
-		w.start(poisoned(errBroken), options{}).await(295, 5)
+		w.ProduceSeries(1, keys...)
+		w.start(poisoned(errBroken), options{}).Await(295, 5)
 		if w.breakerOpened() {
 			t.Error("the breaker opened")
 		}
@@ -133,11 +133,11 @@ func TestAFewPoisonRecordsAreDeadLetteredWithoutOpeningTheBreaker(t *testing.T) 
 
 func TestOneUnreachableHostAmongGoodOnesIsDeadLettered(t *testing.T) {
 	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
-		w.produce(1, "bad")
+		w.ProduceSeries(1, "bad")
 		m := w.start(poisoned(errRefused), options{Retry: quickly})
-		w.until("the dead letter", func() bool {
-			w.produce(1, "good")
-			return m.counts().DeadLetters == 1
+		w.Until("the dead letter", func() bool {
+			w.ProduceSeries(1, "good")
+			return m.Counts().DeadLetters == 1
 		})
 	})
 }
@@ -150,8 +150,8 @@ func TestTheBreakerIgnoresPermanentErrorsAndCanBeTurnedOff(t *testing.T) {
 	}{"Permanent": {pawl.Permanent(errBroken), 0}, "Never": {errBroken, pawl.Never}} {
 		t.Run(name, func(t *testing.T) {
 			each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
-				w.produce(1, named("k", 25)...)
-				w.start(returning(c.err), options{Retry: quickly, BreakAfter: c.breakAfter}).await(0, 25)
+				w.ProduceSeries(1, rig.Names("k", 25)...)
+				w.start(returning(c.err), options{Retry: quickly, BreakAfter: c.breakAfter}).Await(0, 25)
 				if w.breakerOpened() {
 					t.Error("the breaker opened")
 				}
@@ -162,24 +162,24 @@ func TestTheBreakerIgnoresPermanentErrorsAndCanBeTurnedOff(t *testing.T) {
 
 func TestOneGoodRecordClosesTheBreakerAndTheBadOnesAreThenDeadLettered(t *testing.T) {
 	each(t, allKinds, fake, 1, func(_ *testing.T, w *world) {
-		w.produce(1, named("bad", 3)...)
+		w.ProduceSeries(1, rig.Names("bad", 3)...)
 		m := w.start(poisoned(errBroken), options{BreakAfter: 3, Retry: pawl.Retry{Delay: 200 * time.Millisecond}})
-		w.until("the breaker to open", w.breakerOpened)
-		w.until("the dead letters", func() bool {
-			w.produce(1, "good")
-			return m.counts().DeadLetters == 3
+		w.Until("the breaker to open", w.breakerOpened)
+		w.Until("the dead letters", func() bool {
+			w.ProduceSeries(1, "good")
+			return m.Counts().DeadLetters == 3
 		})
 	})
 }
 
 func TestAnOpenBreakerLetsThroughOneProbeASecond(t *testing.T) {
 	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
-		w.produce(1, "first")
+		w.ProduceSeries(1, "first")
 		w.start(returning(pawl.Unavailable(errBroken)), options{})
-		w.until("the breaker to open", w.breakerOpened)
-		w.produce(1, named("k", 50)...)
-		w.until("two probes", func() bool { return len(w.all()) >= 3 })
-		if runs := w.all(); runs[2].began.Sub(runs[0].began) < 2*time.Second || runs[1].key == runs[2].key {
+		w.Until("the breaker to open", w.breakerOpened)
+		w.ProduceSeries(1, rig.Names("k", 50)...)
+		w.Until("two probes", func() bool { return len(w.runs.All()) >= 3 })
+		if runs := w.runs.All(); runs[2].Began.Sub(runs[0].Began) < 2*time.Second || runs[1].Key == runs[2].Key {
 			t.Errorf("the probes were %+v", runs[1:3])
 		}
 	})

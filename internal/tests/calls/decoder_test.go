@@ -11,21 +11,16 @@ import (
 
 func TestADecoderThatIgnoresItsContextDoesNotHoldUpTheShutdown(t *testing.T) {
 	t.Parallel()
-	g := rig.NewGroup(t, testenv.Kafka(t), 1)
-	g.Kafka.Produce(t, g.Record("k", "v"))
-	entered, release := make(chan struct{}), make(chan struct{})
-	defer close(release)
-	consumer := rig.New(t, pawl.NoStore(), g.Config())
-	pawl.Call(consumer, g.Topic, func(context.Context, *pawl.Writes, pawl.Message[string]) error { return nil }, pawl.Options[string]{
+	w, decoding := rig.NewWorld[string](t, testenv.Kafka(t), nil, 1), rig.NewGate(t)
+	w.Kafka.Produce(t, w.Record("k", "v"))
+	m := w.Start(rig.CallWithoutStore, func(context.Context, *pawl.Writes, pawl.Message[string]) error { return nil }, pawl.Options[string]{
 		OrderKey: func(m pawl.Message[string]) string { return m.Value },
 		Decode: func(context.Context, *pawl.Record) (string, error) {
-			close(entered)
-			<-release
+			decoding.Pass()
 			return "", nil
 		},
 	})
-	stop := rig.Start(t, consumer.Run)
-	<-entered
-	go stop()
-	testenv.Eventually(t, "Run to return", func() bool { return !consumer.Status().Live() })
+	decoding.AwaitReached("the decoder")
+	go m.Stop()
+	w.Until("Run to return", func() bool { return !m.Status().Live() })
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"runtime"
 	"slices"
 	"strings"
@@ -11,7 +12,6 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/runner"
 	"github.com/pawl/pawl/internal/testkit/rig"
 )
 
@@ -19,21 +19,21 @@ func returning(err error) handler { return func(context.Context, message) error 
 
 func TestByDefaultARecordIsRetriedThreeTimesASecondApartWhileItsKeyWaits(t *testing.T) {
 	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
-		w.produce(2, "bad", "good")
+		w.ProduceSeries(2, "bad", "good")
 		var o options
-		if w.kind == call || w.kind == noStore {
+		if slices.Contains(calls, w.kind) {
 			o.Workers = 1
 		}
-		w.start(failKey(returning(errBroken)), o).await(3, 1)
-		runs := w.of("bad", 0)
+		w.start(failKey(returning(errBroken)), o).Await(3, 1)
+		runs := w.runs.Of("bad", 0)
 		last := runs[len(runs)-1]
-		if last.attempt != 4 || last.began.Sub(runs[0].began) < 3*time.Second {
-			t.Errorf("attempt %d was the last, %s after the first", last.attempt, last.began.Sub(runs[0].began))
+		if last.Attempt != 4 || last.Began.Sub(runs[0].Began) < 3*time.Second {
+			t.Errorf("attempt %d was the last, %s after the first", last.Attempt, last.Began.Sub(runs[0].Began))
 		}
-		if w.of("bad", 1)[0].began.Before(last.ended) {
+		if w.runs.Of("bad", 1)[0].Began.Before(last.Ended) {
 			t.Error("the key went on before the last attempt")
 		}
-		if origin := w.deadLetter(); origin.Attempts != 4 || origin.ErrorType != "pawl.RetriesExhausted" || origin.Error != "broken" {
+		if origin := w.AwaitOrigin(); origin.Attempts != 4 || origin.ErrorType != "pawl.RetriesExhausted" || origin.Error != "broken" {
 			t.Errorf("the dead letter says %+v", origin)
 		}
 	})
@@ -41,27 +41,27 @@ func TestByDefaultARecordIsRetriedThreeTimesASecondApartWhileItsKeyWaits(t *test
 
 func TestAWaitingRecordHoldsNoWorker(t *testing.T) {
 	each(t, allKinds, fake, 1, func(_ *testing.T, w *world) {
-		w.produce(3, "bad", "good")
+		w.ProduceSeries(3, "bad", "good")
 		o := options{Retry: pawl.Retry{Delay: time.Hour}, Transactions: 1}
-		if w.kind == call || w.kind == noStore {
+		if slices.Contains(calls, w.kind) {
 			o.Workers = 1
 		}
-		w.start(failKey(returning(errBroken)), o).await(3, 0)
-		w.checkKeyOrder()
+		w.start(failKey(returning(errBroken)), o).Await(3, 0)
+		w.runs.CheckKeyOrder(w.T)
 	})
 }
 
 func TestExponentialRetriesWaitLongerEachTime(t *testing.T) {
 	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
-		w.produce(1, "bad")
-		w.start(returning(errBroken), options{Retry: pawl.Retry{Attempts: 6, Delay: 40 * time.Millisecond, MaxDelay: time.Second}}).await(0, 1)
-		runs := w.all()
+		w.ProduceSeries(1, "bad")
+		w.start(returning(errBroken), options{Retry: pawl.Retry{Attempts: 6, Delay: 40 * time.Millisecond, MaxDelay: time.Second}}).Await(0, 1)
+		runs := w.runs.All()
 		if len(runs) != 6 {
 			t.Fatalf("%d attempts", len(runs))
 		}
 		for i, r := range runs[1:] {
 			// Jitter takes off up to a half.
-			if wait, least := r.began.Sub(runs[i].ended), 20*time.Millisecond<<i; wait < least {
+			if wait, least := r.Began.Sub(runs[i].Ended), 20*time.Millisecond<<i; wait < least {
 				t.Errorf("wait %d took %s, want at least %s", i+1, wait, least)
 			}
 		}
@@ -83,18 +83,18 @@ func TestSomeFailuresOutlastAnyNumberOfAttempts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
-				w.produce(2, "bad", "good")
-				cured := newGate(t)
-				m := w.start(failKey(cured.failing(c.err)), c.options)
-				w.until("six failures", func() bool { return m.counts().Failures >= 6 || m.counts().DeadLetters > 0 })
-				m.await(2, 0)
-				cured.open()
-				m.await(4, 0)
-				w.checkKeyOrder()
-				runs := w.of("bad", 0)
+				w.ProduceSeries(2, "bad", "good")
+				cured := rig.NewGate(t)
+				m := w.start(failKey(failingUntil(cured, c.err)), c.options)
+				w.Until("six failures", func() bool { return m.Counts().Failures >= 6 || m.Counts().DeadLetters > 0 })
+				m.Await(2, 0)
+				cured.Open()
+				m.Await(4, 0)
+				w.runs.CheckKeyOrder(w.T)
+				runs := w.runs.Of("bad", 0)
 				last := runs[len(runs)-1]
-				if spent := last.attempt > 1; spent != c.spends || last.began.Sub(runs[0].began) < 5*c.wait || w.breakerOpened() {
-					t.Errorf("it succeeded at attempt %d after %s; breaker opened: %v", last.attempt, last.began.Sub(runs[0].began), w.breakerOpened())
+				if spent := last.Attempt > 1; spent != c.spends || last.Began.Sub(runs[0].Began) < 5*c.wait || w.breakerOpened() {
+					t.Errorf("it succeeded at attempt %d after %s; breaker opened: %v", last.Attempt, last.Began.Sub(runs[0].Began), w.breakerOpened())
 				}
 			})
 		})
@@ -126,9 +126,9 @@ func TestAFailingRecordIsDeadLetteredAndItsKeyGoesOn(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
-				w.produce(2, "good", "bad")
-				w.start(failKey(c.fail), options{Timeout: c.limit, Retry: pawl.Retry{Attempts: 2, Delay: quickly.Delay}}).await(3, 1)
-				origin := w.deadLetter()
+				w.ProduceSeries(2, "good", "bad")
+				w.start(failKey(c.fail), options{Timeout: c.limit, Retry: pawl.Retry{Attempts: 2, Delay: quickly.Delay}}).Await(3, 1)
+				origin := w.AwaitOrigin()
 				if origin.Offset != 1 || origin.Attempts != c.attempts || origin.ErrorType != c.errorType || !strings.Contains(origin.Error, c.text) {
 					t.Errorf("the dead letter says %+v", origin)
 				}
@@ -145,21 +145,21 @@ func TestAFailingRecordIsDeadLetteredAndItsKeyGoesOn(t *testing.T) {
 
 func TestACallHasAMinuteByDefault(t *testing.T) {
 	each(t, calls, fake, 1, func(t *testing.T, w *world) {
-		w.produce(1, "k")
+		w.ProduceSeries(1, "k")
 		w.start(func(ctx context.Context, _ message) error {
 			if deadline, _ := ctx.Deadline(); time.Until(deadline).Round(20*time.Second) != time.Minute {
 				t.Errorf("the call has %s", time.Until(deadline))
 			}
 			return nil
-		}, options{}).await(1, 0)
+		}, options{}).Await(1, 0)
 	})
 }
 
 func TestATransactionsHandlerHasFiveSecondsByDefault(t *testing.T) {
-	each(t, []kind{apply, applyBatch}, fake, 1, func(t *testing.T, w *world) {
-		w.produce(1, "k")
-		w.start(newGate(t).wait, options{Retry: pawl.Retry{Attempts: 1}}).await(0, 1)
-		if text := w.deadLetter().Error; !strings.Contains(text, "time limit of 5s") {
+	each(t, applies, fake, 1, func(t *testing.T, w *world) {
+		w.ProduceSeries(1, "k")
+		w.start(waitingAt(rig.NewGate(t)), options{Retry: pawl.Retry{Attempts: 1}}).Await(0, 1)
+		if text := w.AwaitOrigin().Error; !strings.Contains(text, "time limit of 5s") {
 			t.Errorf("the dead letter says %q", text)
 		}
 	})
@@ -171,19 +171,20 @@ type slowToClassify struct {
 	wait time.Duration
 }
 
+// As is slow only when pawl asks whether the handler has marked the error.
 func (e slowToClassify) As(target any) bool {
-	if _, asked := target.(**runner.Marked); asked {
+	if reflect.TypeOf(target).Elem() == reflect.TypeOf(pawl.Permanent(errBroken)) {
 		time.Sleep(e.wait)
 	}
 	return false
 }
 
 func TestClassifyingAnErrorIsNotOnTheHandlersClock(t *testing.T) {
-	each(t, []kind{apply, applyBatch}, fake, 1, func(t *testing.T, w *world) {
+	each(t, applies, fake, 1, func(t *testing.T, w *world) {
 		const limit = 300 * time.Millisecond
-		w.produce(1, "k")
-		w.start(returning(slowToClassify{errors.New("refused"), 2 * limit}), options{Timeout: limit, Retry: pawl.Retry{Attempts: 1}}).await(0, 1)
-		if text := w.deadLetter().Error; text != "refused" {
+		w.ProduceSeries(1, "k")
+		w.start(returning(slowToClassify{errors.New("refused"), 2 * limit}), options{Timeout: limit, Retry: pawl.Retry{Attempts: 1}}).Await(0, 1)
+		if text := w.AwaitOrigin().Error; text != "refused" {
 			t.Errorf("the dead letter says %q", text)
 		}
 	})
@@ -192,30 +193,30 @@ func TestClassifyingAnErrorIsNotOnTheHandlersClock(t *testing.T) {
 func TestClassifyingAnErrorIsNotOnTheDecodersClock(t *testing.T) {
 	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
 		const limit = 300 * time.Millisecond
-		w.produce(1, "k")
+		w.ProduceSeries(1, "k")
 		w.start(succeed, options{Timeout: limit, Decode: func(context.Context, *pawl.Record) (int, error) {
 			return 0, slowToClassify{errors.New("refused"), 2 * limit}
-		}}).await(0, 1)
+		}}).Await(0, 1)
 	})
 }
 
 func TestAHandlerThatIgnoresItsContextIsReportedAndKeepsOnlyItsKey(t *testing.T) {
 	each(t, allKinds, fake, 1, func(t *testing.T, w *world) {
-		w.produce(1, "bad")
-		held := newGate(t)
-		m := w.start(failKey(held.ignoringContext), options{Timeout: 300 * time.Millisecond, Retry: quickly})
-		w.until("the report", func() bool { return m.counts().Stuck == 1 && w.Logs.Contains("a handler is stuck") })
+		w.ProduceSeries(1, "bad")
+		held := rig.NewGate(t)
+		m := w.start(failKey(stuckAt(held)), options{Timeout: 300 * time.Millisecond, Retry: quickly})
+		w.Until("the report", func() bool { return m.Counts().Stuck == 1 && w.Logs.Contains("a handler is stuck") })
 		w.Kafka.Produce(t, w.Record("bad", "1"), w.Record("good", "0"))
-		m.await(1, 0)
-		if copies := len(w.of("bad", 0)); copies != 1 {
+		m.Await(1, 0)
+		if copies := len(w.runs.Of("bad", 0)); copies != 1 {
 			t.Errorf("%d copies of the stuck handler have started", copies)
 		}
-		held.open()
-		m.await(3, 0)
-		w.checkKeyOrder()
-		w.until("the report to end", func() bool { return m.counts().Stuck == 0 })
+		held.Open()
+		m.Await(3, 0)
+		w.runs.CheckKeyOrder(w.T)
+		w.Until("the report to end", func() bool { return m.Counts().Stuck == 0 })
 		// A call that returns nil in the end has succeeded.
-		if failures := m.counts().Failures; (failures == 0) != slices.Contains(calls, w.kind) {
+		if failures := m.Counts().Failures; (failures == 0) != slices.Contains(calls, w.kind) {
 			t.Errorf("%d failures are counted", failures)
 		}
 	})
@@ -223,12 +224,12 @@ func TestAHandlerThatIgnoresItsContextIsReportedAndKeepsOnlyItsKey(t *testing.T)
 
 func TestACallThatIgnoresAShutdownIsReportedBeforeItsTimeLimit(t *testing.T) {
 	each(t, calls, fake, 1, func(t *testing.T, w *world) {
-		w.produce(1, "k")
-		w.tune = func(c *pawl.Config) { c.Grace = 10 * time.Millisecond }
-		m := w.start(newGate(t).ignoringContext, options{Timeout: time.Hour})
-		w.until("the call", func() bool { return len(w.all()) == 1 })
-		m.stop()
-		w.until("the report", func() bool { return m.counts().Stuck == 1 })
+		w.ProduceSeries(1, "k")
+		w.config.Grace = 10 * time.Millisecond
+		m := w.start(stuckAt(rig.NewGate(t)), options{Timeout: time.Hour})
+		w.Until("the call", func() bool { return len(w.runs.All()) == 1 })
+		m.Stop()
+		w.Until("the report", func() bool { return m.Counts().Stuck == 1 })
 	})
 }
 
@@ -240,12 +241,12 @@ func TestAMalformedValueStaysOutOfTheLog(t *testing.T) {
 	}
 	for name, raw := range map[string]string{"number": `{"N":4111111111111111}`, "time": `{"At":"4111111111111111"}`} {
 		t.Run(name, func(t *testing.T) {
-			each(t, []kind{noStore}, fake, 1, func(t *testing.T, w *world) {
+			each(t, noStore, fake, 1, func(t *testing.T, w *world) {
 				w.Kafka.Produce(t, w.Record("k", raw))
 				c := rig.New(t, pawl.NoStore(), w.Config())
 				pawl.Call(c, w.Topic, func(context.Context, *pawl.Writes, pawl.Message[value]) error { return nil })
-				w.run(c).await(0, 1)
-				if w.deadLetter().ErrorType != "pawl.Malformed" || w.Logs.Contains("4111111111111111") {
+				w.Run(c).Await(0, 1)
+				if w.AwaitOrigin().ErrorType != "pawl.Malformed" || w.Logs.Contains("4111111111111111") {
 					t.Error("the value is not called malformed, or the log quotes it")
 				}
 			})

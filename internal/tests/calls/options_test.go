@@ -80,17 +80,17 @@ func TestRunNamesEveryMistakeInOptions(t *testing.T) {
 
 func TestTheExtremesOfOptionsWork(t *testing.T) {
 	onEachDatabase(t, func(t *testing.T, w *world) {
-		w.kind, w.tune = apply, func(*pawl.Config) {}
+		w.kind = rig.Apply
 		other := w.Kafka.Topic(t, 2)
-		w.produce(3, "a", "b")
-		w.Kafka.Produce(t, series(other, 3, "a")...)
-		m := w.run(w.build(
-			route{w.Topic, succeed, options{Transactions: 1, BatchRecords: 1, BufferBytes: 1, BreakAfter: 1}},
-			route{other, succeed, options{
+		w.ProduceSeries(3, "a", "b")
+		w.Kafka.Produce(t, rig.Series(other, 3, "a")...)
+		m := w.Run(w.build(
+			w.on(w.Topic, succeed, options{Transactions: 1, BatchRecords: 1, BufferBytes: 1, BreakAfter: 1}),
+			w.on(other, succeed, options{
 				Transactions: 256, BatchRecords: 100_000, BufferBytes: math.MaxInt / 4, Rate: 1e9,
 				Timeout: 7 * 24 * time.Hour, InboxKey: byValue, InboxKeep: math.MaxInt64,
-			}}))
-		m.await(6, 0)
-		m.awaitIn(other, 3)
+			})))
+		m.Await(6, 0)
+		m.AwaitHandled(other, 3)
 	})
 }

@@ -10,19 +10,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/testkit/rig"
 	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 func TestAKeyStaysInOrderThroughRetries(t *testing.T) {
 	each(t, allKinds, testenv.Kafka, 3, func(_ *testing.T, w *world) {
-		w.produce(8, named("k", 25)...)
+		w.ProduceSeries(8, rig.Names("k", 25)...)
 		w.start(func(_ context.Context, m message) error {
 			if m.Offset%7 == 3 && m.Attempt == 1 {
 				return errBroken
 			}
 			return nil
-		}, options{Retry: quickly, BreakAfter: pawl.Never}).await(200, 0)
-		w.checkKeyOrder()
+		}, options{Retry: quickly, BreakAfter: pawl.Never}).Await(200, 0)
+		w.runs.CheckKeyOrder(w.T)
 	})
 }
 
@@ -49,21 +50,21 @@ func TestTheOrderSaysWhatWaitsForACall(t *testing.T) {
 					records = append(records, &kgo.Record{Topic: w.Topic, Key: key, Value: []byte(strconv.Itoa(i))})
 				}
 				w.Kafka.Produce(t, records...)
-				held := newGate(t)
+				held := rig.NewGate(t)
 				m := w.start(func(ctx context.Context, m message) error {
 					if m.Value == 0 {
-						return held.wait(ctx, m)
+						return held.Wait(ctx)
 					}
 					return nil
 				}, c.options)
-				m.await(c.free, 0)
-				w.until("the held call", func() bool { return len(w.of(string(c.keys[0]), 0)) == 1 })
+				m.Await(c.free, 0)
+				w.Until("the held call", func() bool { return len(w.runs.Of(string(c.keys[0]), 0)) == 1 })
 				released := time.Now()
-				held.open()
-				m.await(4, 0)
+				held.Open()
+				m.Await(4, 0)
 				early := 0
-				for _, r := range w.all() {
-					if r.value > 0 && r.began.Before(released) {
+				for _, r := range w.runs.All() {
+					if r.Value > 0 && r.Began.Before(released) {
 						early++
 					}
 				}
@@ -78,37 +79,37 @@ func TestTheOrderSaysWhatWaitsForACall(t *testing.T) {
 func TestThousandsOfCallsRunAtOnceOnThreePartitions(t *testing.T) {
 	const workers = 2000
 	each(t, calls, testenv.Kafka, 3, func(t *testing.T, w *world) {
-		w.produce(1, named("k", workers+300)...)
+		w.ProduceSeries(1, rig.Names("k", workers+300)...)
 		var running atomic.Int64
-		held := newGate(t)
+		held := rig.NewGate(t)
 		m := w.start(func(ctx context.Context, m message) error {
 			defer running.Add(-1)
 			if n := running.Add(1); n > workers {
 				t.Errorf("%d calls run at once", n)
 			}
-			return held.wait(ctx, m)
+			return held.Wait(ctx)
 		}, options{Workers: workers})
-		w.until("every worker to be busy", func() bool { return running.Load() >= workers })
-		held.open()
-		m.await(workers+300, 0)
+		w.Until("every worker to be busy", func() bool { return running.Load() >= workers })
+		held.Open()
+		m.Await(workers+300, 0)
 	})
 }
 
 func TestTheIdempotencyKeyFollowsTheRecordAcrossAttemptsAndInstances(t *testing.T) {
 	each(t, calls, testenv.Kafka, 2, func(t *testing.T, w *world) {
-		w.produce(2, named("k", 6)...)
-		first := w.start(newGate(t).failing(errBroken), options{Retry: pawl.Retry{Attempts: pawl.Forever, Delay: quickly.Delay}})
-		w.until("a second attempt", func() bool { return len(w.of("k0", 0)) > 1 })
-		first.stop()
-		w.start(succeed, options{}).await(12, 0)
+		w.ProduceSeries(2, rig.Names("k", 6)...)
+		first := w.start(failingUntil(rig.NewGate(t), errBroken), options{Retry: pawl.Retry{Attempts: pawl.Forever, Delay: quickly.Delay}})
+		w.Until("a second attempt", func() bool { return len(w.runs.Of("k0", 0)) > 1 })
+		first.Stop()
+		w.start(succeed, options{}).Await(12, 0)
 
 		records := map[string]string{}
-		for _, r := range w.all() {
-			name := r.key + "/" + strconv.Itoa(r.value)
-			if other, seen := records[r.idempotencyKey]; seen && other != name {
+		for _, r := range w.runs.All() {
+			name := r.Key + "/" + strconv.Itoa(r.Value)
+			if other, seen := records[r.IdempotencyKey]; seen && other != name {
 				t.Errorf("%s and %s share an idempotency key", name, other)
 			}
-			records[r.idempotencyKey] = name
+			records[r.IdempotencyKey] = name
 		}
 		if len(records) != 12 {
 			t.Errorf("12 records had %d idempotency keys", len(records))
@@ -117,11 +118,11 @@ func TestTheIdempotencyKeyFollowsTheRecordAcrossAttemptsAndInstances(t *testing.
 }
 
 func TestScatteredBlockedCallsNeverOverflowTheCommitMetadata(t *testing.T) {
-	each(t, []kind{noStore}, testenv.RealKafka, 1, func(t *testing.T, w *world) { scatter(t, w, newGate(t).wait) })
+	each(t, noStore, testenv.RealKafka, 1, func(t *testing.T, w *world) { scatter(t, w, waitingAt(rig.NewGate(t))) })
 }
 
 func TestScatteredFailingKeysNeverOverflowTheCommitMetadata(t *testing.T) {
-	each(t, []kind{noStore}, testenv.RealKafka, 1, func(t *testing.T, w *world) {
+	each(t, noStore, testenv.RealKafka, 1, func(t *testing.T, w *world) {
 		scatter(t, w, returning(pawl.RetryAfter(time.Hour, errBroken)))
 	})
 }
@@ -130,8 +131,8 @@ func TestScatteredFailingKeysNeverOverflowTheCommitMetadata(t *testing.T) {
 // characters, and then lets another instance finish.
 func scatter(t *testing.T, w *world, hold handler) {
 	const records = 4000
-	w.produce(1, named("k", records)...)
-	w.tune = func(c *pawl.Config) { c.Grace = 10 * time.Millisecond }
+	w.ProduceSeries(1, rig.Names("k", records)...)
+	w.config.Grace = 10 * time.Millisecond
 	var passed atomic.Int64
 	first := w.start(func(ctx context.Context, m message) error {
 		if m.Offset%2 == 0 {
@@ -140,18 +141,18 @@ func scatter(t *testing.T, w *world, hold handler) {
 		passed.Add(1)
 		return nil
 	}, options{Workers: records})
-	w.until("hundreds of ranges, all committed", func() bool {
-		return settled(passed.Load) > 500 && first.counts().Handled == passed.Load()
+	w.Until("hundreds of ranges, all committed", func() bool {
+		return settled(passed.Load) > 500 && first.Counts().Handled == passed.Load()
 	})
-	t.Logf("%d ranges in %d characters", passed.Load(), len(w.Kafka.Committed(t, w.Name, w.Topic)[0].Metadata))
-	first.stop()
-	w.start(succeed, options{}).await(records-int(passed.Load()), 0)
+	t.Logf("%d ranges in %d characters", passed.Load(), len(w.Committed()[0].Metadata))
+	first.Stop()
+	w.start(succeed, options{}).Await(records-int(passed.Load()), 0)
 	succeeded := map[string]bool{}
-	for _, r := range w.all() {
-		if succeeded[r.key] {
-			t.Fatalf("%s was called again after it had succeeded", r.key)
+	for _, r := range w.runs.All() {
+		if succeeded[r.Key] {
+			t.Fatalf("%s was called again after it had succeeded", r.Key)
 		}
-		succeeded[r.key] = r.succeeded
+		succeeded[r.Key] = r.Succeeded
 	}
 }
 

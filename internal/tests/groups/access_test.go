@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/testkit/rig"
 	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
@@ -74,12 +75,10 @@ func TestABadConfigIsRefusedByName(t *testing.T) {
 
 // expectFailure runs a consumer that must give up by itself.
 func (w *world) expectFailure(config pawl.Config, want string) {
-	w.t.Helper()
-	ctx, cancel := context.WithTimeout(w.t.Context(), time.Minute)
-	defer cancel()
-	err := w.apply(w.consumer(config), w.Topic).Run(ctx)
-	if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error()+w.Logs.String(), "secret") {
-		w.t.Fatalf("want an error with %q and no password, got %v", want, err)
+	w.T.Helper()
+	err := rig.WantRunError(w.T, w.applying(config, w.Topic).Run, want)
+	if strings.Contains(err.Error()+w.Logs.String(), "secret") {
+		w.T.Fatalf("the password shows: %v", err)
 	}
 }
 
@@ -100,39 +99,33 @@ func newSecureWorld(t *testing.T) secureWorld {
 	return secureWorld{newWorld(t, testenv.RealKafka(t), 1), secure}
 }
 
-func (w secureWorld) config(options ...kgo.Opt) pawl.Config {
-	config := w.Config(options...)
-	config.Brokers = []string{w.Addr}
-	return config
-}
-
 // allow grants the first application an operation until the test ends.
 func (w secureWorld) allow(resource *kadm.ACLBuilder, operation kadm.ACLOperation) {
-	w.t.Helper()
-	w.Kafka.Allow(w.t, w.Apps[0], resource, operation)
+	w.T.Helper()
+	w.Kafka.Allow(w.T, w.Apps[0], resource, operation)
 }
 
 func TestTheDocumentedACLsAreNeededAndEnough(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
+	rig.EachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
 		w := newSecureWorld(t)
-		config := w.config(append(w.Opts(w.Apps[0]), protocol...)...)
-		before := w.produce(0, 3)
+		config := w.ConfigAt(w.Addr, append(w.Opts(w.Apps[0]), protocol...)...)
+		before := w.ProduceNumbered(0, 3)
 		w.expectFailure(config, "TOPIC_AUTHORIZATION_FAILED")
 		w.allow(kadm.NewACLs().Topics(w.Topic), kadm.OpDescribe)
 		w.expectFailure(config, "GROUP_AUTHORIZATION_FAILED")
 		w.allow(kadm.NewACLs().Groups(w.Name), kadm.OpRead)
-		m := start(w.world, w.apply(w.consumer(config), w.Topic))
-		w.awaitLog("records cannot be fetched", "TOPIC_AUTHORIZATION_FAILED")
+		m := w.Run(w.applying(config, w.Topic))
+		w.AwaitLog("records cannot be fetched", "TOPIC_AUTHORIZATION_FAILED")
 		w.allow(kadm.NewACLs().Topics(w.Topic), kadm.OpRead)
 		w.expect(before)
 
 		// A second takeover asks the coordinator and checks the leader epoch.
-		w.db.Exec(t, "UPDATE pawl_progress SET token = 42")
+		w.DB.Exec(t, "UPDATE pawl_progress SET token = 42")
 		w.Kafka.CreateTopic(t, w.Topic+".DLT", 1)
 		w.allow(kadm.NewACLs().Topics(w.Topic+".DLT"), kadm.OpWrite)
 		w.Kafka.Produce(t, w.Record("malformed", "x"))
-		w.expect(before, w.produce(0, 3))
-		testenv.Equal(t, "fences", m.counts().Fenced, 1)
+		w.expect(before, w.ProduceNumbered(0, 3))
+		testenv.Equal(t, "fences", m.Counts().Fenced, 1)
 		w.Kafka.AwaitRecords(t, w.Topic+".DLT", 1)
 	})
 }
@@ -140,24 +133,24 @@ func TestTheDocumentedACLsAreNeededAndEnough(t *testing.T) {
 func TestWrongCredentialsEndRun(t *testing.T) {
 	t.Parallel()
 	w := newSecureWorld(t)
-	w.expectFailure(w.config(w.Opts(testenv.Account{User: w.Apps[0].User, Password: "wrong-secret"})...), "SASL_AUTHENTICATION_FAILED")
+	w.expectFailure(w.ConfigAt(w.Addr, w.Opts(testenv.Account{User: w.Apps[0].User, Password: "wrong-secret"})...), "SASL_AUTHENTICATION_FAILED")
 }
 
 func TestASecurityMismatchIsNamed(t *testing.T) {
 	t.Parallel()
 	for want, config := range map[string]func(secureWorld) pawl.Config{
-		"tls endpoint":    func(w secureWorld) pawl.Config { return w.config() },
-		"is SASL missing": func(w secureWorld) pawl.Config { return w.config(kgo.DialTLSConfig(w.TLS)) },
+		"tls endpoint":    func(w secureWorld) pawl.Config { return w.ConfigAt(w.Addr) },
+		"is SASL missing": func(w secureWorld) pawl.Config { return w.ConfigAt(w.Addr, kgo.DialTLSConfig(w.TLS)) },
 		"unknown authority": func(w secureWorld) pawl.Config {
-			return w.config(kgo.DialTLSConfig(&tls.Config{RootCAs: x509.NewCertPool()}))
+			return w.ConfigAt(w.Addr, kgo.DialTLSConfig(&tls.Config{RootCAs: x509.NewCertPool()}))
 		},
 		"is TLS misconfigured": func(w secureWorld) pawl.Config { return w.Config(kgo.DialTLSConfig(w.TLS)) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
 			w := newSecureWorld(t)
-			start(w.world, w.apply(w.consumer(config(w)), w.Topic))
-			w.awaitLog("Kafka cannot be reached")
+			w.Run(w.applying(config(w), w.Topic))
+			w.AwaitLog("Kafka cannot be reached")
 			if !strings.Contains(strings.ToLower(w.Logs.String()), strings.ToLower(want)) {
 				t.Errorf("the log does not say %q", want)
 			}

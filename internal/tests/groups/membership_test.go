@@ -2,7 +2,6 @@ package groups
 
 import (
 	"context"
-	"database/sql"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -41,17 +40,17 @@ func TestTotalsAreExactWhileMembersComeAndGo(t *testing.T) {
 			second := l.join(c.second)
 			if c.protocol != "" {
 				groups, err := l.Kafka.Admin.DescribeGroups(t.Context(), l.Name)
-				l.must(err)
+				l.Must(err)
 				testenv.Equal(t, "protocol", groups[l.Name].Protocol, c.protocol)
 			} else {
 				groups, err := l.Kafka.Admin.DescribeConsumerGroups(t.Context(), l.Name)
-				l.must(err)
+				l.Must(err)
 				testenv.Equal(t, "KIP-848 members", len(groups[l.Name].Members), 2)
 			}
 			l.join(c.usual)
-			second.stop()
+			second.Stop()
 			l.join(c.usual)
-			first.stop()
+			first.Stop()
 			l.round()
 			l.check()
 		})
@@ -62,12 +61,12 @@ const loadKeys = 32
 
 // load keeps records coming. Each key's records count up from 1.
 type load struct {
-	*world
+	*rig.World[int]
 	rounds int
 }
 
 func newLoad(t *testing.T, db *testenv.Database) *load {
-	l := &load{world: &world{Group: rig.NewGroup(t, kafka(t), 6), t: t, db: db}}
+	l := &load{World: rig.NewWorld[int](t, kafka(t), db, 6)}
 	db.Exec(t, "CREATE TABLE totals (k INT PRIMARY KEY, events INT, misplaced INT)")
 	for key := range loadKeys {
 		db.Exec(t, "INSERT INTO totals VALUES (?, 0, 0)", key)
@@ -83,98 +82,96 @@ func (l *load) round() {
 		r.Partition = int32(key % 6)
 		records = append(records, r)
 	}
-	l.Kafka.ProduceTo(l.t, records...)
+	l.Kafka.ProduceTo(l.T, records...)
 }
 
 // join produces until the new member has done some of the work.
-func (l *load) join(options []kgo.Opt) member {
-	c := l.consumer(l.Config(options...))
-	update := l.db.Rebind("UPDATE totals SET misplaced = misplaced + CASE WHEN events + 1 = ? THEN 0 ELSE 1 END, events = events + 1 WHERE k = ?")
-	pawl.Apply(c, l.Topic, func(_ context.Context, tx *pawl.Tx[*sql.Tx], m pawl.Message[int]) error {
+func (l *load) join(options []kgo.Opt) *rig.Member {
+	update := l.DB.Rebind("UPDATE totals SET misplaced = misplaced + CASE WHEN events + 1 = ? THEN 0 ELSE 1 END, events = events + 1 WHERE k = ?")
+	m := l.StartWith(rig.Apply, l.Config(options...), func(_ context.Context, tx *pawl.Writes, m pawl.Message[int]) error {
 		key, err := strconv.Atoi(string(m.Key))
 		tx.Queue(update, m.Value, key)
 		return err
 	})
-	m := start(l.world, c)
-	testenv.Eventually(l.t, "the new member to work", func() bool {
+	l.Until("the new member to work", func() bool {
 		// On a slow machine the backlog must not outgrow the consumers.
-		if int64(l.rounds)-l.db.Int(l.t, "SELECT MAX(events) FROM totals") < 2 {
+		if int64(l.rounds)-l.DB.Int(l.T, "SELECT MAX(events) FROM totals") < 2 {
 			l.round()
 		}
-		return m.counts().Handled > loadKeys
+		return m.Counts().Handled > loadKeys
 	})
 	return m
 }
 
 func (l *load) check() {
 	want := int64(l.rounds * loadKeys)
-	testenv.Eventually(l.t, "all records", func() bool { return l.db.Int(l.t, "SELECT SUM(watermark) FROM pawl_progress") == want })
-	testenv.Equal(l.t, "events", l.db.Int(l.t, "SELECT SUM(events) FROM totals"), want)
-	testenv.Equal(l.t, "records out of order", l.db.Int(l.t, "SELECT SUM(misplaced) FROM totals"), 0)
+	l.Until("all records", func() bool { return l.DB.Int(l.T, "SELECT SUM(watermark) FROM pawl_progress") == want })
+	testenv.Equal(l.T, "events", l.DB.Int(l.T, "SELECT SUM(events) FROM totals"), want)
+	testenv.Equal(l.T, "records out of order", l.DB.Int(l.T, "SELECT SUM(misplaced) FROM totals"), 0)
 }
 
 func TestAStaticMemberRestartsWithoutARebalance(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
+	rig.EachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
 		w := newWorld(t, kafka(t), 2)
-		static := func(id string) member {
+		static := func(id string) *rig.Member {
 			return w.join(append(protocol, kgo.InstanceID(id), kgo.SessionTimeout(time.Minute))...)
 		}
 		var all []int
 		round := func() {
-			all = append(append(all, w.produce(0, 1)...), w.produce(1, 1)...)
-			w.awaitApplied(len(all))
+			all = append(append(all, w.ProduceNumbered(0, 1)...), w.ProduceNumbered(1, 1)...)
+			w.AwaitAtLeast("applied", int64(len(all)))
 		}
 		stays := static("a")
 		round()
 		restarts := static("b")
-		testenv.Eventually(t, "both to work", func() bool { round(); return restarts.counts().Handled > 0 })
+		w.Until("both to work", func() bool { round(); return restarts.Counts().Handled > 0 })
 		takeovers := w.Logs.Count("took the partition over")
 
-		restarts.stop()
+		restarts.Stop()
 		restarted := static("b")
 		round()
 		w.expect(all)
-		restarted.stop()
+		restarted.Stop()
 		testenv.Equal(t, "takeovers", w.Logs.Count("took the partition over")-takeovers, 1)
-		testenv.Equal(t, "records of the restarted member", restarted.counts().Handled, 1)
-		testenv.Equal(t, "fences", stays.counts().Fenced, 0)
+		testenv.Equal(t, "records of the restarted member", restarted.Counts().Handled, 1)
+		testenv.Equal(t, "fences", stays.Counts().Fenced, 0)
 	})
 }
 
 func TestADuplicateInstanceIDEndsTheOlderProcess(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 1)
-	older := w.apply(w.consumer(w.Config(kgo.InstanceID("same"))), w.Topic)
-	ended := make(chan struct{})
+	older := w.applying(w.Config(kgo.InstanceID("same")), w.Topic)
+	var ended atomic.Bool
 	rig.Start(t, func(ctx context.Context) error {
-		defer close(ended)
+		defer ended.Store(true)
 		if err := older.Run(ctx); err == nil || !strings.Contains(err.Error(), "instance ID") {
 			t.Errorf("Run returned %v", err)
 		}
 		return nil
 	})
-	before := w.produce(0, 3)
+	before := w.ProduceNumbered(0, 3)
 	w.expect(before)
 	w.join(kgo.InstanceID("same"))
-	await(t, "the older process to end", ended)
-	w.expect(before, w.produce(0, 3))
+	w.Until("the older process to end", ended.Load)
+	w.expect(before, w.ProduceNumbered(0, 3))
 }
 
 func TestAMissingTopicIsReportedAndConsumedOnceItAppears(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
+	rig.EachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
 		w := newWorld(t, kafka(t), 1)
 		present, missing := w.Topic, testenv.Name("missing")
-		start(w, w.apply(w.apply(w.consumer(w.Config(protocol...)), missing), present))
-		first := w.produce(0, 3)
+		w.Run(w.applying(w.Config(protocol...), missing, present))
+		first := w.ProduceNumbered(0, 3)
 		w.expect(first)
-		w.awaitLog("topic " + missing + " does not exist")
+		w.AwaitLog("topic " + missing + " does not exist")
 
 		w.Topic = missing
 		w.Kafka.CreateTopic(t, missing, 2)
-		second := append(w.produce(0, 3), w.produce(1, 3)...)
+		second := append(w.ProduceNumbered(0, 3), w.ProduceNumbered(1, 3)...)
 		w.expect(first, second)
 		w.Topic = present
-		w.expect(first, second, w.produce(0, 3))
+		w.expect(first, second, w.ProduceNumbered(0, 3))
 	})
 }
 
@@ -189,15 +186,15 @@ func TestAFencedOwnerRetakesOnlyAfterConfirmation(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, fake(t), 1)
 			m := w.join(options...)
-			before := w.produce(0, 3)
+			before := w.ProduceNumbered(0, 3)
 			w.expect(before)
 
 			refusal := w.Kafka.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{key}, Err: kerr.UnknownMemberID, Count: -1})
-			w.db.Exec(t, "UPDATE pawl_progress SET token = 42")
-			after := w.produce(0, 3)
-			testenv.Eventually(t, "two refusals", func() bool { return refusal.Hits() >= 2 || len(w.applied()) > 3 })
-			testenv.Equal(t, "token", w.db.Int(t, "SELECT token FROM pawl_progress"), 42)
-			testenv.Equal(t, "fences", m.counts().Fenced, 1)
+			w.DB.Exec(t, "UPDATE pawl_progress SET token = 42")
+			after := w.ProduceNumbered(0, 3)
+			w.Until("two refusals", func() bool { return refusal.Hits() >= 2 || len(w.applied()) > 3 })
+			testenv.Equal(t, "token", w.DB.Int(t, "SELECT token FROM pawl_progress"), 42)
+			testenv.Equal(t, "fences", m.Counts().Fenced, 1)
 
 			refusal.Remove()
 			w.expect(before, after)
@@ -210,29 +207,29 @@ func TestAFencedOwnerRetakesOnlyAfterConfirmation(t *testing.T) {
 func TestALateResultOfAFormerTenureIsDropped(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 2)
-	late, eager := newGate(t), kgo.Balancers(kgo.RangeBalancer())
-	all := append(w.produce(0, 3), w.produce(1, 3)...)
+	late, eager := rig.NewGate(t), kgo.Balancers(kgo.RangeBalancer())
+	all := append(w.ProduceNumbered(0, 3), w.ProduceNumbered(1, 3)...)
 	var started, returned atomic.Int32
-	first := w.joinCalling(w.hasty(eager), func(_ context.Context, m pawl.Message[int]) error {
+	first := w.joinCalling(w.Hasty(eager), func(_ context.Context, m pawl.Message[int]) error {
 		if m.Offset == 1 && started.Add(1) <= 2 {
-			late.pass()
+			late.Pass()
 			returned.Add(1)
 		}
 		return nil
 	})
-	w.awaitApplied(4)
-	testenv.Eventually(t, "both calls to start", func() bool { return started.Load() == 2 })
+	w.AwaitAtLeast("applied", 4)
+	w.Until("both calls to start", func() bool { return started.Load() == 2 })
 
-	second := w.joinCalling(w.hasty(eager), holding(-1))
-	testenv.Eventually(t, "the moved call to be repeated", func() bool { return second.counts().Handled == 1 })
-	all = append(append(all, w.produce(0, 1)...), w.produce(1, 1)...)
-	w.awaitApplied(7)
+	second := w.joinCalling(w.Hasty(eager), holding(-1))
+	w.Until("the moved call to be repeated", func() bool { return second.Counts().Handled == 1 })
+	all = append(append(all, w.ProduceNumbered(0, 1)...), w.ProduceNumbered(1, 1)...)
+	w.AwaitAtLeast("applied", 7)
 	testenv.Equal(t, "calls beside the one that still runs", started.Load(), 2)
 
-	late.open()
+	late.Open()
 	w.expect(all)
-	testenv.Eventually(t, "the late calls to return", func() bool { return returned.Load() == 2 })
-	first.stop()
+	w.Until("the late calls to return", func() bool { return returned.Load() == 2 })
+	first.Stop()
 	w.expect(all)
 }
 
@@ -251,19 +248,19 @@ func TestAPausedPartitionThatLeavesAndComesBackIsFetchedAgain(t *testing.T) {
 		return ctx.Err()
 	}
 	eager := kgo.Balancers(kgo.RangeBalancer())
-	all := append(w.produce(0, 5), w.produce(1, 5)...)
-	w.joinCalling(w.hasty(eager), block)
-	testenv.Eventually(t, "a blocked call", func() bool { return blocked.Load() > 0 })
+	all := append(w.ProduceNumbered(0, 5), w.ProduceNumbered(1, 5)...)
+	w.joinCalling(w.Hasty(eager), block)
+	w.Until("a blocked call", func() bool { return blocked.Load() > 0 })
 
-	visited := newGate(t)
-	visitor := w.joinCalling(w.hasty(eager), func(ctx context.Context, _ pawl.Message[int]) error {
-		visited.reach()
+	var visited atomic.Bool
+	visitor := w.joinCalling(w.Hasty(eager), func(ctx context.Context, _ pawl.Message[int]) error {
+		visited.Store(true)
 		<-ctx.Done()
 		return ctx.Err()
 	})
-	await(t, "a partition to move", visited.reached)
+	w.Until("a partition to move", visited.Load)
 	free.Store(true)
-	visitor.stop()
+	visitor.Stop()
 	w.expect(all)
 }
 
@@ -271,10 +268,10 @@ func TestADuplicateInstanceIDWaitsUnderKIP848(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 1)
 	older := w.join(kgo.ServerSideBalancer(), kgo.InstanceID("same"))
-	before := w.produce(0, 3)
+	before := w.ProduceNumbered(0, 3)
 	w.expect(before)
 	w.join(kgo.ServerSideBalancer(), kgo.InstanceID("same"))
-	w.awaitLog("UNRELEASED_INSTANCE_ID")
-	older.stop()
-	w.expect(before, w.produce(0, 3))
+	w.AwaitLog("UNRELEASED_INSTANCE_ID")
+	older.Stop()
+	w.expect(before, w.ProduceNumbered(0, 3))
 }

@@ -24,15 +24,15 @@ func liveHeap() int {
 }
 
 // backlog fills the first partitions with compressed records of zeros.
-func backlog(t *testing.T, g *rig.Group, partitions, records, size int) {
+func backlog(t *testing.T, w *rig.World[[]byte], partitions, records, size int) {
 	t.Helper()
-	producer := g.Kafka.NewClient(t, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.ZstdCompression()),
+	producer := w.Kafka.NewClient(t, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.ZstdCompression()),
 		kgo.ManualFlushing(), kgo.MaxBufferedRecords(records))
 	defer producer.Close()
 	value := make([]byte, size)
 	for partition := range int32(partitions) {
 		for range records {
-			producer.Produce(t.Context(), &kgo.Record{Topic: g.Topic, Partition: partition, Value: value}, func(_ *kgo.Record, err error) {
+			producer.Produce(t.Context(), &kgo.Record{Topic: w.Topic, Partition: partition, Value: value}, func(_ *kgo.Record, err error) {
 				if err != nil {
 					t.Error(err)
 				}
@@ -54,15 +54,12 @@ func TestBlockedPartitionsTakeBoundedMemoryWhileOthersFlow(t *testing.T) {
 		"compressible": {rig.Scale(512, 16_000), 4 << 10},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g := rig.NewGroup(t, fake(t), partitions)
-			backlog(t, g, blocked, c.records, c.size)
+			w := rig.NewWorld[[]byte](t, fake(t), nil, partitions)
+			backlog(t, w, blocked, c.records, c.size)
 			before, peak := liveHeap(), 0
 
 			var stuck, flowed atomic.Int64
-			config := g.Config()
-			config.Grace = time.Millisecond
-			consumer := rig.New(t, pawl.NoStore(), config)
-			pawl.Call(consumer, g.Topic, func(ctx context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error {
+			w.StartWith(rig.CallWithoutStore, w.Hasty(), func(ctx context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error {
 				if m.Partition >= blocked {
 					flowed.Add(1)
 					return nil
@@ -71,14 +68,13 @@ func TestBlockedPartitionsTakeBoundedMemoryWhileOthersFlow(t *testing.T) {
 				<-ctx.Done()
 				return ctx.Err()
 			}, pawl.Options[[]byte]{Order: pawl.ByPartition, BufferBytes: buffer, Timeout: time.Hour})
-			rig.Start(t, consumer.Run)
 
 			for round := int64(1); round <= 5; round++ {
-				g.Kafka.ProduceTo(t, &kgo.Record{Topic: g.Topic, Partition: partitions - int32(round), Value: []byte("x")})
-				testenv.Eventually(t, "a free partition to flow", func() bool { return flowed.Load() == round })
+				w.Kafka.ProduceTo(t, &kgo.Record{Topic: w.Topic, Partition: partitions - int32(round), Value: []byte("x")})
+				w.Until("a free partition to flow", func() bool { return flowed.Load() == round })
 				// A sample also counts garbage that was made while it was taken.
 				peak = max(peak, min(liveHeap(), liveHeap(), liveHeap())-before)
-				testenv.Eventually(t, "each blocked partition to start", func() bool { return stuck.Load() == blocked })
+				w.Until("each blocked partition to start", func() bool { return stuck.Load() == blocked })
 			}
 			if t.Logf("the heap grew by %d MiB", peak>>20); peak > bound {
 				t.Errorf("that is more than %d MiB", bound>>20)
@@ -99,17 +95,15 @@ func (u *unpolled) OnFetchRecordUnbuffered(r *kgo.Record, _ bool) { u.now.Add(-i
 func TestABacklogBeyondTheDecompressionBudgetArrivesWhole(t *testing.T) {
 	t.Parallel()
 	const partitions, records = 4, 256
-	g := rig.NewGroup(t, kafka(t), partitions)
-	backlog(t, g, partitions, records, 64<<10)
+	w := rig.NewWorld[[]byte](t, kafka(t), nil, partitions)
+	backlog(t, w, partitions, records, 64<<10)
 	var sums [partitions]atomic.Int64
 	var held unpolled
-	consumer := rig.New(t, pawl.NoStore(), g.Config(kgo.WithHooks(&held)))
-	pawl.Call(consumer, g.Topic, func(_ context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error {
+	consumer := w.StartWith(rig.CallWithoutStore, w.Config(kgo.WithHooks(&held)), func(_ context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error {
 		sums[m.Partition].Add(m.Offset + 1)
 		return nil
 	})
-	rig.Start(t, consumer.Run)
-	testenv.Eventually(t, "all records", func() bool { return consumer.Counts(g.Topic).Handled >= partitions*records })
+	w.Until("all records", func() bool { return consumer.Counts().Handled >= partitions*records })
 	for i := range sums {
 		testenv.Equal(t, "sum of offsets", sums[i].Load(), records*(records+1)/2)
 	}
@@ -117,5 +111,5 @@ func TestABacklogBeyondTheDecompressionBudgetArrivesWhole(t *testing.T) {
 	if peak := held.peak.Load() >> 20; peak > 2*17 {
 		t.Errorf("the client held %d MiB", peak)
 	}
-	testenv.Equal(t, "errors in the log", g.Logs.Count("cannot be fetched"), 0)
+	testenv.Equal(t, "errors in the log", w.Logs.Count("cannot be fetched"), 0)
 }

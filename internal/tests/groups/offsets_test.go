@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -21,8 +20,8 @@ func TestProgressPassesMarkersAndAbortedRecords(t *testing.T) {
 	w := newWorld(t, kafka(t), 1)
 	producer := w.Kafka.NewClient(t, kgo.TransactionalID(testenv.Name("producer")))
 	transact := func(end kgo.TransactionEndTry) []int {
-		records, numbers := w.records(0, 3)
-		w.must(producer.BeginTransaction(), producer.ProduceSync(t.Context(), records...).FirstErr(), producer.EndTransaction(t.Context(), end))
+		records, numbers := w.Numbered(0, 3)
+		w.Must(producer.BeginTransaction(), producer.ProduceSync(t.Context(), records...).FirstErr(), producer.EndTransaction(t.Context(), end))
 		return numbers
 	}
 	first := transact(kgo.TryCommit)
@@ -33,75 +32,67 @@ func TestProgressPassesMarkersAndAbortedRecords(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	w.join(kgo.FetchIsolationLevel(kgo.ReadUncommitted()), kgo.ConsumeResetOffset(kgo.NewOffset().AtEnd()), kgo.WithContext(ended))
-	w.awaitCommit(w.Topic, 0, 16)
+	w.AwaitCommitted(w.Topic, 16)
 	w.expect(first, second)
-	testenv.Equal(t, "bytes of done ranges", w.db.Int(t, "SELECT LENGTH(done) FROM pawl_progress"), 0)
-}
-
-func (w *world) deleteBelow(offset int64) {
-	w.t.Helper()
-	var offsets kadm.Offsets
-	offsets.AddOffset(w.Topic, 0, offset, -1)
-	deleted, err := w.Kafka.Admin.DeleteRecords(w.t.Context(), offsets)
-	w.must(err, deleted.Error())
+	testenv.Equal(t, "bytes of done ranges", w.DB.Int(t, "SELECT LENGTH(done) FROM pawl_progress"), 0)
 }
 
 func TestRecordsThatRetentionDeletedAreReportedAsLost(t *testing.T) {
 	t.Parallel()
 	w, before := consumed(t, 40)
-	later := w.produce(0, 70)
-	w.deleteBelow(100)
+	later := w.ProduceNumbered(0, 70)
+	w.DeleteBelow(100)
 	m := w.join()
 	w.expect(before, later[60:])
-	testenv.Equal(t, "lost", m.counts().Lost, 60)
-	w.awaitLog("retention has deleted")
+	testenv.Equal(t, "lost", m.Counts().Lost, 60)
+	w.AwaitLog("retention has deleted")
 }
 
 func TestFallingOutOfRangeSkipsNothingThatStillExists(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 1)
-	proxy, through := behindProxy(t, w.Kafka.Addrs[0])
-	slow := newGate(t)
+	proxy, through := rig.BehindProxy(t, w.Kafka.Addrs[0])
+	slow := rig.NewGate(t)
 	m := w.joinCalling(w.Config(through), func(_ context.Context, m pawl.Message[int]) error {
 		if m.Value == 2 {
-			slow.pass()
+			slow.Pass()
 		}
 		return nil
 	})
-	before := w.produce(0, 5)
-	w.awaitApplied(4)
+	before := w.ProduceNumbered(0, 5)
+	w.AwaitAtLeast("applied", 4)
 	proxy.Down()
-	later := w.produce(0, 20)
-	w.deleteBelow(15)
+	later := w.ProduceNumbered(0, 20)
+	w.DeleteBelow(15)
 	proxy.Up()
-	w.awaitApplied(14)
+	w.AwaitAtLeast("applied", 14)
 	// Offset 2 is deleted too, but it was in memory by then.
-	slow.open()
+	slow.Open()
 	w.expect(before, later[10:])
-	testenv.Equal(t, "lost", m.counts().Lost, 10)
+	testenv.Equal(t, "lost", m.Counts().Lost, 10)
 }
 
 func TestARecreatedTopicIsReadFromItsStart(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
-		for name, join := range map[string]func(*world) member{
-			"store":    func(w *world) member { return w.join(protocol...) },
-			"no store": func(w *world) member { return w.joinWithoutStore(w.Config(protocol...), nil) },
+	rig.EachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
+		for name, join := range map[string]func(*world) *rig.Member{
+			"store":    func(w *world) *rig.Member { return w.join(protocol...) },
+			"no store": func(w *world) *rig.Member { return w.joinWithoutStore(w.Config(protocol...), nil) },
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				w := newWorld(t, kafka(t), 2)
 				m := join(w)
-				all := append(w.produce(0, 5), w.produce(1, 5)...)
+				all := append(w.ProduceNumbered(0, 5), w.ProduceNumbered(1, 5)...)
 				w.expect(all)
 				// The new logs are longer than the old, so no offset is out of range.
 				for i, partitions := range []int{2, 1, 3} {
 					w.recreate(partitions)
 					for id := range int32(partitions) {
-						all = append(all, w.produce(id, 6+i)...)
+						all = append(all, w.ProduceNumbered(id, 6+i)...)
 					}
 					w.expect(all)
 				}
-				testenv.Equal(t, "recreated partitions", m.counts().Recreated, 5)
+				testenv.Equal(t, "recreated partitions", m.Counts().Recreated, 5)
 			})
 		}
 	})
@@ -111,20 +102,20 @@ func TestATopicRecreatedWhileNoMemberRunsIsReadFromItsStart(t *testing.T) {
 	t.Parallel()
 	w, before := consumed(t, 5)
 	w.recreate(1)
-	after := w.produce(0, 8)
+	after := w.ProduceNumbered(0, 8)
 	m := w.join()
 	w.expect(before, after)
-	testenv.Equal(t, "recreated partitions", m.counts().Recreated, 1)
+	testenv.Equal(t, "recreated partitions", m.Counts().Recreated, 1)
 }
 
 func TestAddedPartitionsAreReadFromTheirStart(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
+	rig.EachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
 		w := newWorld(t, kafka(t), 2)
 		w.join(protocol...)
-		before := w.produce(0, 3)
+		before := w.ProduceNumbered(0, 3)
 		w.expect(before)
 		w.grow(4)
-		w.expect(before, w.produce(2, 3), w.produce(3, 3))
+		w.expect(before, w.ProduceNumbered(2, 3), w.ProduceNumbered(3, 3))
 	})
 }
 
@@ -154,30 +145,30 @@ func TestATruncatedLogCutsProgressBack(t *testing.T) {
 			t.Parallel()
 			disk, older := t.TempDir(), filepath.Join(t.TempDir(), "older")
 			w := newWorld(t, fake(t, kfake.DataDir(disk)), 1)
-			kept := w.produce(0, 5)
+			kept := w.ProduceNumbered(0, 5)
 			w.Kafka.Fake.Close()
-			w.must(os.CopyFS(older, os.DirFS(disk)))
+			w.Must(os.CopyFS(older, os.DirFS(disk)))
 
 			w.Kafka = fake(t, kfake.DataDir(disk))
 			var current atomic.Pointer[testenv.Broker]
 			current.Store(w.Kafka)
-			follow := dialing(func(string) string { return current.Load().Addrs[0] })
-			m, lost := w.join(follow), w.produce(0, 5)
+			follow := rig.Dialing(func(string) string { return current.Load().Addrs[0] })
+			m, lost := w.join(follow), w.ProduceNumbered(0, 5)
 			w.expect(kept, lost)
 			if !c.live {
-				m.stop()
+				m.Stop()
 			}
 
 			w.Group = &rig.Group{Kafka: fake(t, kfake.DataDir(older)), Name: w.Name, Topic: w.Topic, Logs: w.Logs}
 			w.Kafka.Fake.ShufflePartitionLeaders()
-			regrown := w.produce(0, c.regrown)
+			regrown := w.ProduceNumbered(0, c.regrown)
 			current.Swap(w.Kafka).Fake.Close()
 			if !c.live {
 				m = w.join()
 			}
 			w.expect(kept, lost, regrown)
-			testenv.Equal(t, "truncated offsets", m.counts().Truncated, 5)
-			w.awaitLog("the log was truncated")
+			testenv.Equal(t, "truncated offsets", m.Counts().Truncated, 5)
+			w.AwaitLog("the log was truncated")
 		})
 	}
 }

@@ -52,26 +52,26 @@ func TestAProcessThatWasPausedStartsNoCallFromItsOldBuffer(t *testing.T) {
 		return
 	}
 	name := t.Name()
-	eachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
+	rig.EachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
 		w := newWorld(t, kafka(t), 1)
-		numbers := w.produce(0, 10)
+		numbers := w.ProduceNumbered(0, 10)
 		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+name+"$", "-test.timeout=5m")
 		child.Env = append(os.Environ(), fmt.Sprintf("%s=%s %s %s %s", sleeperVariable, w.Kafka.Addrs[0], w.Name, w.Topic, strings.TrimPrefix(t.Name(), name+"/")))
 		child.Stdout, child.Stderr = w.Logs, w.Logs
-		w.must(child.Start())
+		w.Must(child.Start())
 		t.Cleanup(func() { _ = child.Wait() })
-		w.awaitLog("called 0.")
+		w.AwaitLog("called 0.")
 
 		other := w.joinWithoutStore(w.Config(protocol...), nil)
 		w.expect(numbers)
-		other.stop()
-		w.produce(0, 1)
-		w.must(child.Process.Signal(syscall.SIGCONT))
-		w.awaitLog("called 10.")
-		w.awaitCommit(w.Topic, 0, 11)
+		other.Stop()
+		w.ProduceNumbered(0, 1)
+		w.Must(child.Process.Signal(syscall.SIGCONT))
+		w.AwaitLog("called 10.")
+		w.AwaitCommitted(w.Topic, 11)
 		for _, n := range numbers[1:] {
 			testenv.Equal(t, "repeats", w.Logs.Count(fmt.Sprintf("called %d.", n)), 0)
 		}
-		w.awaitLog("the process was paused")
+		w.AwaitLog("the process was paused")
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,18 +22,18 @@ import (
 func TestARunningHandlerFinishesAtShutdownWithALiveContext(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 1)
-	running := newGate(t)
+	var running atomic.Bool
 	m := w.joinCalling(w.Config(), func(ctx context.Context, _ pawl.Message[int]) error {
-		running.reach()
+		running.Store(true)
 		select {
 		case <-time.After(2 * time.Second):
 		case <-ctx.Done():
 		}
 		return ctx.Err()
 	})
-	numbers := w.produce(0, 1)
-	await(t, "the handler", running.reached)
-	m.stop()
+	numbers := w.ProduceNumbered(0, 1)
+	w.Until("the handler", running.Load)
+	m.Stop()
 	w.expect(numbers)
 }
 
@@ -40,28 +41,28 @@ func TestAConsumerThatStopsWhileJoiningLeavesNoMemberBehind(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 1)
 	// A member that is busy with its assignment keeps the next rebalance open.
-	busy := newGate(t)
+	busy := rig.NewGate(t)
 	other, err := kgo.NewClient(kgo.SeedBrokers(w.Kafka.Addrs...), kgo.ConsumerGroup(w.Name), kgo.ConsumeTopics(w.Topic),
-		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { busy.pass() }))
-	w.must(err)
+		kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) { busy.Pass() }))
+	w.Must(err)
 	defer other.Close()
-	defer busy.open()
-	await(t, "the other member", busy.reached)
+	defer busy.Open()
+	busy.AwaitReached("the other member")
 	members := func() int {
 		groups, err := w.Kafka.Admin.DescribeGroups(t.Context(), w.Name)
-		w.must(err)
+		w.Must(err)
 		return len(groups[w.Name].Members)
 	}
 	joining := w.join()
-	testenv.Eventually(t, "the join", func() bool { return members() == 2 })
-	joining.stop()
+	w.Until("the join", func() bool { return members() == 2 })
+	joining.Stop()
 	testenv.Equal(t, "members", members(), 1)
 }
 
 func TestAKeyStaysInOrderAcrossAShutdown(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 1)
-	records, numbers := w.records(0, 20)
+	records, numbers := w.Numbered(0, 20)
 	for _, r := range records {
 		r.Key = []byte("one")
 	}
@@ -79,9 +80,9 @@ func TestAKeyStaysInOrderAcrossAShutdown(t *testing.T) {
 			return err
 		}
 	}
-	first := w.joinCalling(w.hasty(), noting(holding(5)))
-	w.awaitApplied(5)
-	first.stop()
+	first := w.joinCalling(w.Hasty(), noting(holding(5)))
+	w.AwaitAtLeast("applied", 5)
+	first.Stop()
 	w.joinCalling(w.Config(), noting(holding(-1)))
 	w.expect(numbers)
 	mu.Lock()
@@ -94,51 +95,51 @@ func TestAKeyStaysInOrderAcrossAShutdown(t *testing.T) {
 var outages = map[string]func(*testenv.Proxy){"refusing": (*testenv.Proxy).Down, "silent": (*testenv.Proxy).Hang}
 
 func TestShutdownEndsWhileTheBrokerIsUnreachable(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
+	rig.EachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
 		for name, begin := range outages {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				w := newWorld(t, kafka(t), 1)
-				proxy, through := behindProxy(t, w.Kafka.Addrs[0])
+				proxy, through := rig.BehindProxy(t, w.Kafka.Addrs[0])
 				// No limit of the client's own can be what ends the wait.
-				config := w.hasty(append(protocol, through, kgo.RequestTimeoutOverhead(10*time.Minute), kgo.RetryTimeout(time.Hour), kgo.RequestRetries(1e6))...)
-				running := newGate(t)
-				m := w.joinCalling(config, func(context.Context, pawl.Message[int]) error { running.pass(); return nil })
-				w.produce(0, 1)
-				await(t, "the handler", running.reached)
+				config := w.Hasty(append(protocol, through, kgo.RequestTimeoutOverhead(10*time.Minute), kgo.RetryTimeout(time.Hour), kgo.RequestRetries(1e6))...)
+				running := rig.NewGate(t)
+				m := w.joinCalling(config, func(context.Context, pawl.Message[int]) error { running.Pass(); return nil })
+				w.ProduceNumbered(0, 1)
+				running.AwaitReached("the handler")
 				begin(proxy)
-				running.open()
-				w.awaitApplied(1)
+				running.Open()
+				w.AwaitAtLeast("applied", 1)
 
-				stopped := make(chan struct{})
-				go func() { m.stop(); close(stopped) }()
+				var stopped atomic.Bool
+				go func() { m.Stop(); stopped.Store(true) }()
 				defer proxy.Up()
-				await(t, "Run to return", stopped)
+				w.Until("Run to return", stopped.Load)
 			})
 		}
 	})
 }
 
 func TestWorkResumesAfterABrokerOutage(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
+	rig.EachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
 		w := newWorld(t, kafka(t), 2)
-		proxy, through := behindProxy(t, w.Kafka.Addrs[0])
+		proxy, through := rig.BehindProxy(t, w.Kafka.Addrs[0])
 		m := w.join(append(protocol, through, kgo.SessionTimeout(2*time.Second))...)
-		before := w.produce(0, 5)
+		before := w.ProduceNumbered(0, 5)
 		w.expect(before)
 
 		proxy.Down()
-		during := append(w.produce(0, 5), w.produce(1, 5)...)
-		w.awaitLog("Kafka cannot be reached")
+		during := append(w.ProduceNumbered(0, 5), w.ProduceNumbered(1, 5)...)
+		w.AwaitLog("Kafka cannot be reached")
 		if len(protocol) == 0 {
-			testenv.Eventually(t, "the group to expel the member", func() bool {
+			w.Until("the group to expel the member", func() bool {
 				groups, err := w.Kafka.Admin.DescribeGroups(t.Context(), w.Name)
 				return err == nil && len(groups[w.Name].Members) == 0
 			})
 		}
 		proxy.Up()
 		w.expect(before, during)
-		testenv.Equal(t, "dead letters", m.counts().DeadLetters, 0)
+		testenv.Equal(t, "dead letters", m.Counts().DeadLetters, 0)
 	})
 }
 
@@ -150,9 +151,9 @@ func TestTroubleThatHasPassedIsNoLongerReported(t *testing.T) {
 			w := newWorld(t, fake(t), 1)
 			fault := w.Kafka.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{key}, Err: kerr.TopicAuthorizationFailed, Count: -1})
 			w.join()
-			w.awaitLog(message)
+			w.AwaitLog(message)
 			fault.Remove()
-			w.awaitLog(`from="` + message)
+			w.AwaitLog(`from="` + message)
 		})
 	}
 }
@@ -163,23 +164,23 @@ func TestNoGoroutineOutlivesRun(t *testing.T) {
 	for name, options := range map[string][]kgo.Opt{"classic": nil, "kip848": {kgo.ServerSideBalancer()}} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, fake(t), 2)
-			w.produce(0, 5)
+			w.ProduceNumbered(0, 5)
 			w.Kafka.Produce(t, w.Record("malformed", "x"))
-			m := w.joinCalling(w.hasty(options...), holding(2))
-			testenv.Eventually(t, "a dead letter", func() bool { return m.counts().DeadLetters == 1 })
-			m.stop()
+			m := w.joinCalling(w.Hasty(options...), holding(2))
+			w.Until("a dead letter", func() bool { return m.Counts().DeadLetters == 1 })
+			m.Stop()
 
 			w.Name = testenv.Name("group")
-			m = w.joinWithoutStore(w.hasty(options...), holding(2))
-			testenv.Eventually(t, "a dead letter", func() bool { return m.counts().DeadLetters == 1 })
+			m = w.joinWithoutStore(w.Hasty(options...), holding(2))
+			w.Until("a dead letter", func() bool { return m.Counts().DeadLetters == 1 })
 		})
 	}
 	t.Run("before Kafka answers", func(t *testing.T) {
 		w := newWorld(t, fake(t), 1)
-		proxy, through := behindProxy(t, w.Kafka.Addrs[0])
+		proxy, through := rig.BehindProxy(t, w.Kafka.Addrs[0])
 		proxy.Down()
-		rig.Start(t, w.apply(w.consumer(w.Config(through)), w.Topic).Run)
-		w.awaitLog("Kafka cannot be reached", w.Kafka.Addrs[0], "refused")
+		w.join(through)
+		w.AwaitLog("Kafka cannot be reached", w.Kafka.Addrs[0], "refused")
 	})
 	goleak.VerifyNone(t, before)
 }

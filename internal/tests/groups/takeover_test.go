@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/internal/progress"
+	"github.com/pawl/pawl/internal/testkit/rig"
 	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
@@ -23,10 +24,10 @@ import (
 func consumed(t *testing.T, count int) (*world, []int) {
 	t.Helper()
 	w := newWorld(t, kafka(t), 1)
-	numbers := w.produce(0, count)
+	numbers := w.ProduceNumbered(0, count)
 	m := w.join()
 	w.expect(numbers)
-	m.stop()
+	m.Stop()
 	return w, numbers
 }
 
@@ -34,35 +35,35 @@ func TestTheMirrorNeverRunsAheadOfTheDatabase(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 1)
 	clock := w.Kafka.Topic(t, 1)
-	start(w, w.apply(w.apply(w.consumer(w.Config()), w.Topic), clock))
-	before := w.produce(0, 5)
+	w.Run(w.applying(w.Config(), w.Topic, clock))
+	before := w.ProduceNumbered(0, 5)
 	w.expect(before)
 
 	// Handlers still succeed, but their transactions fail at the last statement.
-	w.db.Exec(t, `CREATE TRIGGER refuse BEFORE UPDATE ON pawl_progress WHEN NEW.topic = '`+w.Topic+`' AND NEW.watermark > 5
+	w.DB.Exec(t, `CREATE TRIGGER refuse BEFORE UPDATE ON pawl_progress WHEN NEW.topic = '`+w.Topic+`' AND NEW.watermark > 5
 		BEGIN SELECT RAISE(ABORT, 'not now'); END`)
-	after := w.produce(0, 5)
-	w.awaitLog("not now")
+	after := w.ProduceNumbered(0, 5)
+	w.AwaitLog("not now")
 	// The other topic's commits show that the mirror has made its rounds.
 	for round := range int64(2) {
 		w.Kafka.Produce(t, &kgo.Record{Topic: clock, Value: []byte("-1")})
-		w.awaitCommit(clock, 0, round+1)
+		w.AwaitCommitted(clock, round+1)
 	}
-	commit := w.Kafka.Committed(t, w.Name, w.Topic)[0]
+	commit := w.Committed()[0]
 	testenv.Equal(t, "Kafka's offset", commit.At, 5)
 	topics, err := w.Kafka.Admin.ListTopics(t.Context(), w.Topic)
-	w.must(err)
+	w.Must(err)
 	testenv.Equal(t, "stamp", commit.Metadata, "pawl:1:store:"+progress.TopicID(topics[w.Topic].ID).String())
 
-	w.db.Exec(t, "DROP TRIGGER refuse")
+	w.DB.Exec(t, "DROP TRIGGER refuse")
 	w.expect(before, after, []int{-1, -1})
 }
 
 func TestAReplacedConsumersOffsetIsTheStart(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 1)
-	numbers := w.produce(0, 10)
-	w.commit(4)
+	numbers := w.ProduceNumbered(0, 10)
+	w.Commit(4)
 	w.options.StartAtEnd = true
 	w.join()
 	w.expect(numbers[4:])
@@ -71,79 +72,79 @@ func TestAReplacedConsumersOffsetIsTheStart(t *testing.T) {
 func TestAForeignCommitAheadKeepsTheDoneRangesAboveIt(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 1)
-	numbers := w.produce(0, 10)
-	m := w.joinCalling(w.hasty(), holding(2))
-	w.awaitApplied(9)
-	m.stop()
-	testenv.Equal(t, "the mirrored watermark", w.Kafka.Committed(t, w.Name, w.Topic)[0].At, 2)
-	w.commit(5)
+	numbers := w.ProduceNumbered(0, 10)
+	m := w.joinCalling(w.Hasty(), holding(2))
+	w.AwaitAtLeast("applied", 9)
+	m.Stop()
+	testenv.Equal(t, "the mirrored watermark", w.Committed()[0].At, 2)
+	w.Commit(5)
 	w.join()
-	w.expect(numbers[:2], numbers[3:], w.produce(0, 1))
-	w.awaitLog("progress jumps", "skipped=1")
+	w.expect(numbers[:2], numbers[3:], w.ProduceNumbered(0, 1))
+	w.AwaitLog("progress jumps", "skipped=1")
 }
 
 func TestAForeignCommitBehindIsIgnored(t *testing.T) {
 	t.Parallel()
 	w, numbers := consumed(t, 10)
-	w.commit(3)
+	w.Commit(3)
 	w.join()
-	w.expect(numbers, w.produce(0, 1))
-	w.awaitLog("ignoring a commit", "pawl offsets reset")
+	w.expect(numbers, w.ProduceNumbered(0, 1))
+	w.AwaitLog("ignoring a commit", "pawl offsets reset")
 }
 
 func TestKafkasResetToolMovesProgressForwardButNotBack(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, testenv.RealKafka(t), 2)
-	before := append(w.produce(0, 5), w.produce(1, 5)...)
+	before := append(w.ProduceNumbered(0, 5), w.ProduceNumbered(1, 5)...)
 	m := w.join()
 	w.expect(before)
-	m.stop()
-	ahead, behind := w.produce(0, 5), w.produce(1, 5)
+	m.Stop()
+	ahead, behind := w.ProduceNumbered(0, 5), w.ProduceNumbered(1, 5)
 
 	plan := filepath.Join(t.TempDir(), "offsets.csv")
-	w.must(os.WriteFile(plan, []byte(w.Topic+",0,8\n"+w.Topic+",1,1\n"), 0o600))
+	w.Must(os.WriteFile(plan, []byte(w.Topic+",0,8\n"+w.Topic+",1,1\n"), 0o600))
 	output, err := exec.CommandContext(t.Context(), "../../../scripts/servers", "kafka-tool", "consumer-groups",
 		"--bootstrap-server", w.Kafka.Addrs[0], "--group", w.Name, "--reset-offsets", "--from-file", plan, "--execute").CombinedOutput()
-	if commits := w.Kafka.Committed(t, w.Name, w.Topic); err != nil || commits[0].At != 8 || commits[1].At != 1 {
+	if commits := w.Committed(); err != nil || commits[0].At != 8 || commits[1].At != 1 {
 		t.Fatalf("the tool did not move the offsets: %v\n%s", err, output)
 	}
 	w.join()
 	w.expect(before, ahead[3:], behind)
-	w.awaitLog("skipped=3", "ignoring a commit")
+	w.AwaitLog("skipped=3", "ignoring a commit")
 }
 
 func TestExpiredGroupOffsetsChangeNothing(t *testing.T) {
 	t.Parallel()
 	w, numbers := consumed(t, 5)
 	deleted, err := w.Kafka.Admin.DeleteOffsets(t.Context(), w.Name, kadm.TopicsSet{w.Topic: {0: {}}})
-	w.must(err, deleted.Error())
-	testenv.Equal(t, "commits", len(w.Kafka.Committed(t, w.Name, w.Topic)), 0)
-	later := w.produce(0, 5)
+	w.Must(err, deleted.Error())
+	testenv.Equal(t, "commits", len(w.Committed()), 0)
+	later := w.ProduceNumbered(0, 5)
 	w.options.StartAtEnd = true
 	w.join()
 	w.expect(numbers, later)
 }
 
 func TestARestoredBackupIsAppliedAgainFromItsOwnProgress(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
+	rig.EachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
 		w := newWorld(t, kafka(t), 1)
 		m := w.join(protocol...)
-		old := w.produce(0, 5)
+		old := w.ProduceNumbered(0, 5)
 		w.expect(old)
-		w.db.Exec(t, "CREATE TABLE backup AS SELECT * FROM pawl_progress")
-		recent := w.produce(0, 5)
+		w.DB.Exec(t, "CREATE TABLE backup AS SELECT * FROM pawl_progress")
+		recent := w.ProduceNumbered(0, 5)
 		w.expect(old, recent)
 		restore := func() {
-			w.db.Exec(t, "BEGIN IMMEDIATE; DELETE FROM pawl_progress; INSERT INTO pawl_progress SELECT * FROM backup; DELETE FROM applied WHERE n >= 5; COMMIT")
+			w.DB.Exec(t, "BEGIN IMMEDIATE; DELETE FROM pawl_progress; INSERT INTO pawl_progress SELECT * FROM backup; DELETE FROM applied WHERE n >= 5; COMMIT")
 		}
 
 		// No record comes to show the idle consumer what has happened.
 		restore()
 		w.expect(old, recent)
-		testenv.Equal(t, "fences", m.counts().Fenced, 1)
-		w.awaitLog("as after a restored backup")
+		testenv.Equal(t, "fences", m.Counts().Fenced, 1)
+		w.AwaitLog("as after a restored backup")
 
-		m.stop()
+		m.Stop()
 		restore()
 		w.join(protocol...)
 		w.expect(old, recent)
@@ -152,22 +153,22 @@ func TestARestoredBackupIsAppliedAgainFromItsOwnProgress(t *testing.T) {
 
 func TestAGroupPointedAtTheWrongDatabaseStartsNowhere(t *testing.T) {
 	t.Parallel()
-	for name, join := range map[string]func(*world) member{
-		"another database": func(w *world) member { return w.join() },
-		"no store":         func(w *world) member { return w.joinWithoutStore(w.Config(), nil) },
+	for name, join := range map[string]func(*world) *rig.Member{
+		"another database": func(w *world) *rig.Member { return w.join() },
+		"no store":         func(w *world) *rig.Member { return w.joinWithoutStore(w.Config(), nil) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w, before := consumed(t, 5)
-			right, later := w.db, w.produce(0, 5)
+			right, later := w.DB, w.ProduceNumbered(0, 5)
 			w.use(testenv.SQLite(t))
 			m := join(w)
-			w.awaitLog("wrong database", "pawl offsets reset")
-			m.stop()
+			w.AwaitLog("wrong database", "pawl offsets reset")
+			m.Stop()
 			testenv.Equal(t, "records in the wrong database", len(w.applied()), 0)
-			testenv.Equal(t, "Kafka's offset", w.Kafka.Committed(t, w.Name, w.Topic)[0].At, 5)
+			testenv.Equal(t, "Kafka's offset", w.Committed()[0].At, 5)
 
-			w.db = right
+			w.DB = right
 			w.join()
 			w.expect(before, later)
 		})
@@ -177,11 +178,11 @@ func TestAGroupPointedAtTheWrongDatabaseStartsNowhere(t *testing.T) {
 func TestAGroupMovesFromNoStoreToAStore(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 1)
-	numbers := w.produce(0, 10)
-	m := w.joinWithoutStore(w.hasty(), holding(3))
-	testenv.Eventually(t, "nine records", func() bool { return m.counts().Handled == 9 })
-	m.stop()
-	if commit := w.Kafka.Committed(t, w.Name, w.Topic)[0]; commit.At != 3 || !strings.HasPrefix(commit.Metadata, "pawl:1:nostore:") {
+	numbers := w.ProduceNumbered(0, 10)
+	m := w.joinWithoutStore(w.Hasty(), holding(3))
+	w.Until("nine records", func() bool { return m.Counts().Handled == 9 })
+	m.Stop()
+	if commit := w.Committed()[0]; commit.At != 3 || !strings.HasPrefix(commit.Metadata, "pawl:1:nostore:") {
 		t.Fatalf("commit: %+v", commit)
 	}
 	w.join()
@@ -191,18 +192,18 @@ func TestAGroupMovesFromNoStoreToAStore(t *testing.T) {
 func TestARowAndACommitWithoutAStoreAreUnited(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, kafka(t), 1)
-	numbers := w.produce(0, 10)
-	m := w.joinCalling(w.hasty(), holding(2))
-	w.awaitApplied(9)
-	m.stop()
-	later := w.produce(0, 5)
+	numbers := w.ProduceNumbered(0, 10)
+	m := w.joinCalling(w.Hasty(), holding(2))
+	w.AwaitAtLeast("applied", 9)
+	m.Stop()
+	later := w.ProduceNumbered(0, 5)
 	// A member without a store has done 12, and knows nothing of 0 to 9.
 	topics, err := w.Kafka.Admin.ListTopics(t.Context(), w.Topic)
-	w.must(err)
+	w.Must(err)
 	stamp := progress.Commit{Progress: progress.At(0).With(progress.NoEpoch, progress.Range{From: 12, To: 13}), TopicID: progress.TopicID(topics[w.Topic].ID)}
 	var offsets kadm.Offsets
 	offsets.Add(kadm.Offset{Topic: w.Topic, LeaderEpoch: -1, Metadata: stamp.Stamp()})
-	w.must(w.Kafka.Admin.CommitAllOffsets(t.Context(), w.Name, offsets))
+	w.Must(w.Kafka.Admin.CommitAllOffsets(t.Context(), w.Name, offsets))
 	w.join()
 	w.expect(numbers, slices.Delete(later, 2, 3))
 }
@@ -211,39 +212,39 @@ func TestANewTopicWithAForeignCommitStopsAndAsks(t *testing.T) {
 	t.Parallel()
 	w, before := consumed(t, 5)
 	w.recreate(1)
-	w.produce(0, 10)
-	w.commit(7)
+	w.ProduceNumbered(0, 10)
+	w.Commit(7)
 	m := w.join()
-	w.awaitLog("mirrored cluster")
-	m.stop()
+	w.AwaitLog("mirrored cluster")
+	m.Stop()
 	testenv.Equal(t, "applied records", len(w.applied()), len(before))
 }
 
 func TestStartAtEndSkipsOnlyWhatANewGroupFinds(t *testing.T) {
 	t.Parallel()
-	for name, join := range map[string]func(*world) member{
-		"store":    func(w *world) member { return w.join() },
-		"no store": func(w *world) member { return w.joinWithoutStore(w.Config(), nil) },
+	for name, join := range map[string]func(*world) *rig.Member{
+		"store":    func(w *world) *rig.Member { return w.join() },
+		"no store": func(w *world) *rig.Member { return w.joinWithoutStore(w.Config(), nil) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, kafka(t), 2)
 			w.options.StartAtEnd = true
-			w.produce(0, 5)
+			w.ProduceNumbered(0, 5)
 			m := join(w)
 			w.expect()
 
 			w.grow(3)
-			whileRunning := w.produce(2, 3)
+			whileRunning := w.ProduceNumbered(2, 3)
 			w.expect(whileRunning)
 
 			w.recreate(1)
-			recreated := w.produce(0, 3)
+			recreated := w.ProduceNumbered(0, 3)
 			w.expect(whileRunning, recreated)
-			m.stop()
+			m.Stop()
 
 			w.grow(4)
-			whileStopped := append(w.produce(0, 3), w.produce(3, 3)...)
+			whileStopped := append(w.ProduceNumbered(0, 3), w.ProduceNumbered(3, 3)...)
 			join(w)
 			w.expect(whileRunning, recreated, whileStopped)
 		})
@@ -254,15 +255,15 @@ func TestAFailingLeaderHoldsUpOnlyItsOwnPartitions(t *testing.T) {
 	t.Parallel()
 	for name, fail := range map[string]func(*world, *testenv.Proxy) (heal func()){
 		"silent": func(w *world, _ *testenv.Proxy) func() {
-			cluster, silence := w.Kafka.Fake, newGate(w.t)
+			cluster, silence := w.Kafka.Fake, rig.NewGate(w.T)
 			leader := cluster.LeaderFor(w.Topic, 0)
 			cluster.ControlKey(int16(kmsg.ListOffsets), func(kmsg.Request) (kmsg.Response, error, bool) {
 				if cluster.CurrentNode() == leader {
-					cluster.SleepControl(silence.pass)
+					cluster.SleepControl(silence.Pass)
 				}
 				return nil, nil, false
 			})
-			return silence.open
+			return silence.Open
 		},
 		"refusing": func(_ *world, proxy *testenv.Proxy) func() { proxy.Down(); return proxy.Up },
 		"not the leader": func(w *world, _ *testenv.Proxy) func() {
@@ -275,13 +276,13 @@ func TestAFailingLeaderHoldsUpOnlyItsOwnPartitions(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, fake(t, kfake.NumBrokers(2), kfake.SleepOutOfOrder()), 2)
 			healthy := w.Kafka.Fake.CoordinatorFor(w.Name)
-			w.must(w.Kafka.Fake.MoveTopicPartition(w.Topic, 0, 1-healthy), w.Kafka.Fake.MoveTopicPartition(w.Topic, 1, healthy))
-			held, flowing := w.produce(0, 3), w.produce(1, 3)
-			proxy, through := behindProxy(t, w.Kafka.Addrs[1-healthy])
+			w.Must(w.Kafka.Fake.MoveTopicPartition(w.Topic, 0, 1-healthy), w.Kafka.Fake.MoveTopicPartition(w.Topic, 1, healthy))
+			held, flowing := w.ProduceNumbered(0, 3), w.ProduceNumbered(1, 3)
+			proxy, through := rig.BehindProxy(t, w.Kafka.Addrs[1-healthy])
 			heal := fail(w, proxy)
 			w.join(through)
-			w.awaitApplied(len(flowing))
-			w.awaitLog("partitions cannot be taken over")
+			w.AwaitAtLeast("applied", int64(len(flowing)))
+			w.AwaitLog("partitions cannot be taken over")
 			heal()
 			w.expect(held, flowing)
 		})
@@ -291,10 +292,10 @@ func TestAFailingLeaderHoldsUpOnlyItsOwnPartitions(t *testing.T) {
 func TestALeaderlessPartitionIsReportedWhileTheOthersGoOn(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, fake(t), 2)
-	held, flowing := w.produce(0, 3), w.produce(1, 3)
+	held, flowing := w.ProduceNumbered(0, 3), w.ProduceNumbered(1, 3)
 	request := kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &w.Topic}}}
 	metadata, err := request.RequestWith(t.Context(), w.Kafka.Client)
-	w.must(err)
+	w.Must(err)
 	for i := range metadata.Topics[0].Partitions {
 		if p := &metadata.Topics[0].Partitions[i]; p.Partition == 0 {
 			p.Leader, p.ErrorCode = -1, kerr.LeaderNotAvailable.Code
@@ -306,8 +307,8 @@ func TestALeaderlessPartitionIsReportedWhileTheOthersGoOn(t *testing.T) {
 		return metadata, nil, !elected.Load()
 	})
 	w.join()
-	w.awaitApplied(len(flowing))
-	w.awaitLog("partitions have no leader", "partitions [0]")
+	w.AwaitAtLeast("applied", int64(len(flowing)))
+	w.AwaitLog("partitions have no leader", "partitions [0]")
 	testenv.Equal(t, "applied records", len(w.applied()), len(flowing))
 	elected.Store(true)
 	w.expect(held, flowing)

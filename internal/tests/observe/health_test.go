@@ -2,7 +2,6 @@ package observe
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -30,51 +29,46 @@ func checkProbes(t *testing.T, admin http.Handler, live, ready int, says string)
 
 func TestProbesFollowTheLifeOfAConsumerAndPassThroughAnOutage(t *testing.T) {
 	t.Parallel()
-	g := rig.NewGroup(t, testenv.Kafka(t), 1)
-	consumer := rig.New(t, pawl.NoStore(), g.Config())
-	admin := pawladmin.Handler(consumer)
+	w := newWorld(t, testenv.Kafka(t), nil, 1)
+	unstarted := rig.New(t, pawl.NoStore(), w.Config())
+	admin := pawladmin.Handler(unstarted)
 	checkProbes(t, admin, 200, 503, "starting")
 
 	var down atomic.Bool
 	down.Store(true)
-	entered, release := make(chan struct{}, 1), make(chan struct{})
-	pawl.Call(consumer, g.Topic, func(context.Context, *pawl.Writes, message) error {
+	held := rig.NewGate(t)
+	pawl.Call(unstarted, w.Topic, func(context.Context, *pawl.Writes, message) error {
 		if down.Load() {
 			return pawl.Unavailable(errors.New("the supplier answers 503"))
 		}
-		entered <- struct{}{}
-		<-release
+		held.Pass()
 		return nil
 	})
-	stop := rig.Start(t, consumer.Run)
-	produce(t, g, 1)
-	await(t, consumer, "the breaker", func(s status.Consumer) bool { return s.Topics[0].Breaker.Open && s.Verdict == status.Failing })
+	consumer := w.Run(unstarted)
+	produce(w, 1)
+	consumer.AwaitStatus("the breaker", func(s status.Consumer) bool { return s.Topics[0].Breaker.Open && s.Verdict == status.Failing })
 	checkProbes(t, admin, 200, 200, "the supplier answers 503")
 
 	down.Store(false)
-	<-entered
-	go stop()
-	await(t, consumer, "draining", func(s status.Consumer) bool { return s.Phase == status.Draining })
+	held.AwaitReached("the handler")
+	go consumer.Stop()
+	consumer.AwaitStatus("draining", func(s status.Consumer) bool { return s.Phase == status.Draining })
 	checkProbes(t, admin, 200, 503, "draining")
-	close(release)
-	stop()
+	held.Open()
+	consumer.Stop()
 	checkProbes(t, admin, 503, 503, "stopped")
 }
 
 func TestAConsumerThatWaitsForKafkaIsLiveAndSaysWhy(t *testing.T) {
 	t.Parallel()
-	g := rig.NewGroup(t, testenv.FakeKafka(t), 1)
-	proxy := testenv.NewProxy(t, g.Kafka.Addrs[0])
+	w := newWorld(t, testenv.FakeKafka(t), nil, 1)
+	proxy := testenv.NewProxy(t, w.Kafka.Addrs[0])
 	proxy.Down()
-	config := g.Config()
-	config.Brokers = []string{proxy.Addr()}
-	consumer := rig.New(t, pawl.NoStore(), config)
-	pawl.Call(consumer, g.Topic, succeed)
-	rig.Start(t, consumer.Run)
-	await(t, consumer, "the problem", func(s status.Consumer) bool { return problem(s, status.KafkaUnreachable) != nil })
+	consumer := w.StartWith(rig.CallWithoutStore, w.ConfigAt(proxy.Addr()), succeed)
+	consumer.AwaitStatus("the problem", func(s status.Consumer) bool { return problem(s, status.KafkaUnreachable) != nil })
 	checkProbes(t, pawladmin.Handler(consumer), 200, 503, proxy.Addr())
 	proxy.Up()
-	await(t, consumer, "recovery", func(s status.Consumer) bool { return s.Ready() && s.Verdict == status.OK })
+	consumer.AwaitStatus("recovery", func(s status.Consumer) bool { return s.Ready() && s.Verdict == status.OK })
 }
 
 func TestAConsumerWhoseOptionsAreRefusedIsNotLive(t *testing.T) {
@@ -89,22 +83,13 @@ func TestAConsumerWhoseOptionsAreRefusedIsNotLive(t *testing.T) {
 
 func TestAStuckHandlerIsNamedWithoutItsPayload(t *testing.T) {
 	t.Parallel()
-	for _, kind := range []string{"Apply", "Call"} {
-		t.Run(kind, func(t *testing.T) {
+	for _, kind := range []rig.Kind{rig.Apply, rig.Call} {
+		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
-			g := rig.NewGroup(t, testenv.Kafka(t), 1)
-			d := testenv.SQLite(t)
-			store, _ := rig.SQLStore(t, d, d.URL)
-			consumer := rig.New(t, store, g.Config())
-			release, o := make(chan struct{}), options{Timeout: 300 * time.Millisecond}
-			if kind == "Call" {
-				pawl.Call(consumer, g.Topic, func(context.Context, *pawl.Writes, message) error { <-release; return nil }, o)
-			} else {
-				pawl.Apply(consumer, g.Topic, func(context.Context, *pawl.Tx[*sql.Tx], message) error { <-release; return nil }, o)
-			}
-			rig.Start(t, consumer.Run)
-			g.Kafka.Produce(t, g.Record("caf\xe9\n"+strings.Repeat("k", 1000), "secret payload"))
-			await(t, consumer, "the stuck record", func(s status.Consumer) bool {
+			w, held := newWorld(t, testenv.Kafka(t), testenv.SQLite(t), 1), rig.NewGate(t)
+			consumer := w.Start(kind, func(context.Context, *pawl.Writes, message) error { held.Pass(); return nil }, options{Timeout: 300 * time.Millisecond})
+			w.Kafka.Produce(t, w.Record("caf\xe9\n"+strings.Repeat("k", 1000), "secret payload"))
+			consumer.AwaitStatus("the stuck record", func(s status.Consumer) bool {
 				records := s.Topics[0].Records
 				return problem(s, status.HandlerStuck) != nil && len(records) == 1 && records[0].State == status.Stuck
 			})
@@ -116,29 +101,25 @@ func TestAStuckHandlerIsNamedWithoutItsPayload(t *testing.T) {
 			if err := json.Unmarshal([]byte(body), &s); err != nil {
 				t.Fatal(err)
 			}
-			topic := s.Topic(g.Topic)
+			topic := s.Topic(w.Topic)
 			if key := topic.Records[0].Key; !strings.HasPrefix(key, `caf\xe9\nkkk`) || len(key) > 200 || strings.Contains(body, "secret") || topic.TimeLimitSeconds != 0.3 {
 				t.Errorf("the status is %s", body)
 			}
-			close(release)
-			await(t, consumer, "recovery", func(s status.Consumer) bool { return s.Topics[0].Counts.Handled == 1 && s.Verdict == status.OK })
+			held.Open()
+			consumer.AwaitStatus("recovery", func(s status.Consumer) bool { return s.Topics[0].Counts.Handled == 1 && s.Verdict == status.OK })
 		})
 	}
 }
 
 func TestRecordsThatKafkaRefusesShowInTheOutbox(t *testing.T) {
 	t.Parallel()
-	g := rig.NewGroup(t, testenv.Kafka(t), 1)
-	small := g.Kafka.Topic(t, 1, "max.message.bytes=100")
-	d := testenv.SQLite(t)
-	store, _ := rig.SQLStore(t, d, d.URL)
-	consumer := rig.New(t, store, g.Config())
-	pawl.Call(consumer, g.Topic, func(_ context.Context, w *pawl.Writes, m message) error {
-		return w.Publish(small, m.Key, fmt.Append(nil, m.IdempotencyKey(), testenv.Name(""), testenv.Name("")))
+	w := newWorld(t, testenv.Kafka(t), testenv.SQLite(t), 1)
+	small := w.Kafka.Topic(t, 1, "max.message.bytes=100")
+	consumer := w.Start(rig.Call, func(_ context.Context, writes *pawl.Writes, m message) error {
+		return writes.Publish(small, m.Key, fmt.Append(nil, m.IdempotencyKey(), testenv.Name(""), testenv.Name("")))
 	})
-	rig.Start(t, consumer.Run)
-	produce(t, g, 2)
-	await(t, consumer, "two held records", func(s status.Consumer) bool {
+	produce(w, 2)
+	consumer.AwaitStatus("two held records", func(s status.Consumer) bool {
 		return s.Outbox != nil && s.Outbox.Held == 2 && s.Outbox.AgeSeconds > 0 && s.Outbox.Refused >= 2 && problem(s, status.OutboxRefused) != nil
 	})
 }

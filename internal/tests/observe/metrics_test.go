@@ -4,7 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/testkit/rig"
 	"github.com/pawl/pawl/internal/testkit/testenv"
 	"github.com/pawl/pawl/pawladmin"
@@ -13,10 +12,9 @@ import (
 
 func TestAPartitionsSeriesGoAwayWithIt(t *testing.T) {
 	t.Parallel()
-	g := rig.NewGroup(t, testenv.Kafka(t), 4)
+	w := newWorld(t, testenv.Kafka(t), nil, 4)
 	join := func() (awaitSeries func(int), stop func()) {
-		consumer := rig.New(t, pawl.NoStore(), g.Config())
-		pawl.Call(consumer, g.Topic, succeed)
+		consumer := w.Start(rig.CallWithoutStore, succeed)
 		admin := pawladmin.Handler(consumer)
 		return func(want int) {
 			t.Helper()
@@ -24,7 +22,7 @@ func TestAPartitionsSeriesGoAwayWithIt(t *testing.T) {
 				_, body := get(admin, "/metrics")
 				return strings.Count(body, "\npawl_lag_records{") == want && strings.Count(body, "partition=") == 3*want
 			})
-		}, rig.Start(t, consumer.Run)
+		}, consumer.Stop
 	}
 	first, stopFirst := join()
 	first(4)
@@ -41,15 +39,10 @@ func TestAPartitionsSeriesGoAwayWithIt(t *testing.T) {
 // at each scrape and every two seconds.
 func BenchmarkStatus(b *testing.B) {
 	const records = 16_000
-	g := rig.NewGroup(b, testenv.FakeKafka(b), 256)
-	produce(b, g, records)
-	consumer := rig.New(b, pawl.NoStore(), g.Config())
-	pawl.Call(consumer, g.Topic, succeed)
-	if err := consumer.Pause(g.Topic); err != nil {
-		b.Fatal(err)
-	}
-	rig.Start(b, consumer.Run)
-	await(b, consumer, "all records in memory", func(s status.Consumer) bool {
+	w := newWorld(b, testenv.FakeKafka(b), nil, 256)
+	produce(w, records)
+	consumer := startPaused(w, options{})
+	consumer.AwaitStatus("all records in memory", func(s status.Consumer) bool {
 		buffered := 0
 		for _, p := range s.Topics[0].Partitions {
 			buffered += p.Buffered

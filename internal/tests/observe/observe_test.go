@@ -3,18 +3,13 @@ package observe
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"slices"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/testkit/rig"
-	"github.com/pawl/pawl/internal/testkit/testenv"
-	"github.com/pawl/pawl/pawladmin"
 	"github.com/pawl/pawl/status"
 )
 
@@ -23,32 +18,26 @@ func TestMain(m *testing.M) { rig.Main(m) }
 type (
 	message = pawl.Message[[]byte]
 	options = pawl.Options[[]byte]
+	world   = rig.World[[]byte]
 )
+
+var newWorld = rig.NewWorld[[]byte]
 
 func succeed(context.Context, *pawl.Writes, message) error { return nil }
 
-func produce(t testing.TB, g *rig.Group, n int) {
-	t.Helper()
-	records := make([]*kgo.Record, n)
-	for i := range records {
-		records[i] = g.Record(fmt.Sprint("key-", i), "secret payload")
+func produce(w *world, n int) {
+	w.T.Helper()
+	records := rig.Series(w.Topic, 1, rig.Names("key-", n)...)
+	for _, r := range records {
+		r.Value = []byte("secret payload")
 	}
-	g.Kafka.Produce(t, records...)
+	w.Kafka.Produce(w.T, records...)
 }
 
-// await returns the first status that satisfies cond.
-func await(t testing.TB, consumer pawladmin.Source, what string, cond func(status.Consumer) bool) (s status.Consumer) {
-	t.Helper()
-	defer func() {
-		if t.Failed() {
-			t.Logf("the last status: %+v", s)
-		}
-	}()
-	testenv.Eventually(t, what, func() bool {
-		s = consumer.Status()
-		return cond(s)
-	})
-	return s
+func startPaused(w *world, o options) *rig.Member {
+	consumer := w.Build(rig.CallWithoutStore, w.Config(), rig.On(w.Topic, succeed, o))
+	w.Must(consumer.Pause(w.Topic))
+	return w.Run(consumer)
 }
 
 func problem(s status.Consumer, kind status.Kind) *status.Problem {

@@ -17,32 +17,25 @@ import (
 	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
-// failing runs a group whose handler returns what decide does.
+// failing is a group whose members are of one kind.
 type failing struct {
-	*rig.Group
-	start func(topic string, decide func(message) error) (counts func() pawl.Counts)
+	*rig.World[[]byte]
+	kind rig.Kind
+}
+
+// start runs a member whose handler returns what decide does.
+func (f failing) start(topic string, decide func(message) error) *rig.Member {
+	handle := func(_ context.Context, _ *pawl.Writes, m message) error { return decide(m) }
+	return f.Run(f.Build(f.kind, f.Config(), rig.On(topic, handle, options{Retry: quickRetry})))
 }
 
 // withAndWithoutAStore runs an Apply handler on each database, and a Call
 // handler on none.
 func withAndWithoutAStore(t *testing.T, test func(*testing.T, failing)) {
-	onEveryStore(t, func(t *testing.T, a *app) {
-		test(t, failing{a.Group, func(topic string, decide func(message) error) func() pawl.Counts {
-			consumer := rig.New(t, a.store, a.Config())
-			pawl.Apply(consumer, topic, func(_ context.Context, _ *tx, m message) error { return decide(m) }, options{Retry: quickRetry})
-			rig.Start(t, consumer.Run)
-			return func() pawl.Counts { return consumer.Counts(topic) }
-		}})
-	})
+	onEveryStore(t, func(t *testing.T, a *app) { test(t, failing{a.World, rig.Apply}) })
 	t.Run("no store", func(t *testing.T) {
 		t.Parallel()
-		g := rig.NewGroup(t, testenv.Kafka(t), 2)
-		test(t, failing{g, func(topic string, decide func(message) error) func() pawl.Counts {
-			consumer := rig.New(t, pawl.NoStore(), g.Config())
-			pawl.Call(consumer, topic, func(_ context.Context, _ *pawl.Writes, m message) error { return decide(m) }, options{Retry: quickRetry})
-			rig.Start(t, consumer.Run)
-			return func() pawl.Counts { return consumer.Counts(topic) }
-		}})
+		test(t, failing{rig.NewWorld[[]byte](t, testenv.Kafka(t), nil, 2), rig.CallWithoutStore})
 	})
 }
 
@@ -51,21 +44,21 @@ func always(err error) func(message) error { return func(message) error { return
 func TestOnlyTheSeventhOfTenIsDeadLetteredWithSpringsHeaders(t *testing.T) {
 	withAndWithoutAStore(t, func(t *testing.T, f failing) {
 		source := f.Kafka.Topic(t, 2, "retention.ms=-1", "max.message.bytes=3000000")
-		records := series(source, "k", numbers(10)...)
+		records := rig.OfKey(source, "k", numbers(10)...)
 		for _, r := range records {
 			r.Partition, r.Timestamp = 1, time.Now().AddDate(0, -1, 0).Truncate(time.Millisecond)
 		}
 		bad := records[6]
 		bad.Value, bad.Headers = []byte("\x00\xff"), []pawl.Header{{Key: "trace", Value: []byte("1")}, {Key: "trace"}}
 		f.Kafka.ProduceTo(t, records...)
-		counts := f.start(source, func(m message) error {
+		member := f.start(source, func(m message) error {
 			if m.Offset == 6 {
 				return fmt.Errorf("charging: %w", context.Canceled)
 			}
 			return nil
 		})
-		testenv.Eventually(t, "the other nine", func() bool { return counts().Handled == 9 })
-		testenv.Equal(t, "dead letters", counts().DeadLetters, 1)
+		member.AwaitHandled(source, 9)
+		testenv.Equal(t, "dead letters", member.CountsOf(source).DeadLetters, 1)
 
 		letter := f.Kafka.AwaitRecords(t, source+".DLT", 1)[0]
 		testenv.Equal(t, "the record", []any{letter.Partition, letter.Key, letter.Value, letter.Headers[:2]}, []any{bad.Partition, bad.Key, bad.Value, bad.Headers})
@@ -77,7 +70,7 @@ func TestOnlyTheSeventhOfTenIsDeadLetteredWithSpringsHeaders(t *testing.T) {
 			"exception-fqcn":          "pawl.RetriesExhausted", "exception-cause-fqcn": "*errors.errorString",
 			"exception-message": "charging: context canceled",
 		} {
-			testenv.Equal(t, name, header(letter, "kafka_dlt-"+name), want)
+			testenv.Equal(t, name, rig.Header(letter, "kafka_dlt-"+name), want)
 		}
 		// Retention counts from the timestamp, and the record is a month old.
 		testenv.Equal(t, "the dead letter is new", time.Since(letter.Timestamp) < time.Hour, true)
@@ -98,8 +91,8 @@ func TestADeadLetterArrivesInATopicWithFewerPartitions(t *testing.T) {
 		f.Kafka.CreateTopic(t, f.Topic+".DLT", 1)
 		f.Kafka.ProduceTo(t, &kgo.Record{Topic: f.Topic, Partition: 1}, &kgo.Record{Topic: f.Topic, Partition: 1, Key: []byte{}, Value: []byte{}})
 		f.start(f.Topic, always(pawl.Permanent(errors.New("no"))))
-		for _, letter := range f.Kafka.AwaitRecords(t, f.Topic+".DLT", 2) {
-			wasNull := strings.HasSuffix(header(letter, "kafka_dlt-original-offset"), "\x00")
+		for _, letter := range f.AwaitDeadLetters(2) {
+			wasNull := strings.HasSuffix(rig.Header(letter, "kafka_dlt-original-offset"), "\x00")
 			testenv.Equal(t, "null key and value", []bool{letter.Key == nil, letter.Value == nil}, []bool{wasNull, wasNull})
 		}
 	})
@@ -115,7 +108,7 @@ func TestARecordNearTheSizeLimitIsKeptWholeAndItsErrorIsCut(t *testing.T) {
 		f.start(source, always(errors.New(text)))
 		letter := f.Kafka.AwaitRecords(t, source+".DLT", 1)[0]
 		testenv.Equal(t, "the value", letter.Value, value)
-		testenv.Equal(t, "the error", header(letter, "kafka_dlt-exception-message"), text[:120])
+		testenv.Equal(t, "the error", rig.Header(letter, "kafka_dlt-exception-message"), text[:120])
 	})
 }
 
@@ -124,23 +117,23 @@ func TestADeadLetterThatIsRefusedIsReportedAndNotLost(t *testing.T) {
 		f.Kafka.CreateTopic(t, f.Topic+".DLT", 1, smallLimit)
 		bad := large(f.Topic, "bad")
 		f.Kafka.ProduceTo(t, bad)
-		counts := f.start(f.Topic, func(m message) error {
+		member := f.start(f.Topic, func(m message) error {
 			if m.Offset == 0 {
 				return errors.New("the reason")
 			}
 			return nil
 		})
-		awaitLog(t, f.Group, "MESSAGE_TOO_LARGE")
+		f.AwaitLog("MESSAGE_TOO_LARGE")
 		f.Kafka.ProduceTo(t, f.Record("good", "v"))
-		testenv.Eventually(t, "another key to go on", func() bool { return counts().Handled == 1 })
-		if strings.HasSuffix(t.Name(), "no_store") {
-			testenv.Equal(t, "the committed offset", f.Kafka.Committed(t, f.Name, f.Topic)[0].At, 0)
+		testenv.Eventually(t, "another key to go on", func() bool { return member.Counts().Handled == 1 })
+		if f.kind == rig.CallWithoutStore {
+			testenv.Equal(t, "the committed offset", f.Committed()[0].At, 0)
 		}
 
 		setConfig(t, f.Kafka, f.Topic+".DLT", "max.message.bytes", "100000")
-		letter := f.Kafka.AwaitRecords(t, f.Topic+".DLT", 1)[0]
+		letter := f.AwaitDeadLetters(1)[0]
 		testenv.Equal(t, "the value", letter.Value, bad.Value)
-		testenv.Equal(t, "the error", header(letter, "kafka_dlt-exception-message"), "the reason")
+		testenv.Equal(t, "the error", rig.Header(letter, "kafka_dlt-exception-message"), "the reason")
 	})
 }
 
@@ -165,7 +158,7 @@ func TestAMalformedValueIsDeadLetteredOnceMoreByAConsumerOfDeadLetters(t *testin
 	first := *origin.Load()
 	testenv.Equal(t, "the origin", []any{first.Group, first.Topic, first.Offset, first.Timestamp.UnixMilli(), first.ErrorType, first.Attempts},
 		[]any{g.Name, g.Topic, int64(1), bad.Timestamp.UnixMilli(), "pawl.Malformed", 1})
-	second, _ := (&pawl.Record{Headers: last.Headers}).Origin()
+	second := rig.Origin(last)
 	testenv.Equal(t, "the second failure", []any{second.Topic, second.Offset, second.ErrorType, second.Stack != "", last.Value},
 		[]any{g.Topic, int64(1), "pawl.Panic", true, bad.Value})
 	testenv.Equal(t, "the log holds the value", g.Logs.Contains("secret"), false)
@@ -204,7 +197,7 @@ func TestHeadersDoNotGrowOverFiftyRounds(t *testing.T) {
 		}
 		testenv.Equal(t, "headers", len(headers), len(first))
 		for _, h := range first {
-			testenv.Equal(t, h.Key, header(&kgo.Record{Headers: headers}, h.Key), string(h.Value))
+			testenv.Equal(t, h.Key, rig.Header(&kgo.Record{Headers: headers}, h.Key), string(h.Value))
 		}
 	})
 }

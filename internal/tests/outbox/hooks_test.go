@@ -40,11 +40,11 @@ func TestHooksRunOnceAfterACommitAndNeverAfterARollback(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, a *app) {
 		insert := a.createEffects(t)
 		var ran journal
-		consumer := rig.New(t, a.store, a.Config())
-		pawl.Apply(consumer, a.Topic, func(_ context.Context, tx *tx, m message) error {
+		a.Kafka.Produce(t, rig.OfKey(a.Topic, "k", "1", "2", "statement", "3", "error", "1", "4")...)
+		consumer := a.Start(rig.Apply, func(_ context.Context, tx *pawl.Writes, m message) error {
 			tx.AfterCommit(func(ctx context.Context) error {
 				var visible int
-				err := a.db.DB.QueryRowContext(ctx, a.db.Rebind("SELECT 1 FROM effects WHERE name = ?"), byValue(m)).Scan(&visible)
+				err := a.DB.DB.QueryRowContext(ctx, a.DB.Rebind("SELECT 1 FROM effects WHERE name = ?"), byValue(m)).Scan(&visible)
 				return errors.Join(err, ran.hook(byValue(m))(ctx))
 			})
 			switch tx.Queue(insert, byValue(m)); byValue(m) {
@@ -55,18 +55,16 @@ func TestHooksRunOnceAfterACommitAndNeverAfterARollback(t *testing.T) {
 			}
 			return nil
 		}, options{Retry: quickRetry, InboxKey: byValue})
-		a.Kafka.Produce(t, series(a.Topic, "k", "1", "2", "statement", "3", "error", "1", "4")...)
-		stop := rig.Start(t, consumer.Run)
-		awaitDone(t, a.Topic, 7, consumer)
-		stop()
+		a.AwaitDone(a.Topic, 7, consumer)
+		consumer.Stop()
 		testenv.Equal(t, "hooks", ran.sorted(), []string{"1", "2", "3", "4"})
-		testenv.Equal(t, "hooks that did not see the commit", consumer.Counts(a.Topic).HookFailures, 0)
+		testenv.Equal(t, "hooks that did not see the commit", consumer.Counts().HookFailures, 0)
 	})
 }
 
 func TestHooksAndPublishesHappenOnceWhenTheReplyToCommitIsLost(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, a *app) {
-		proxy := testenv.NewProxy(t, a.db.Addr)
+		proxy := testenv.NewProxy(t, a.DB.Addr)
 		faults := map[string]func(){
 			"after": proxy.CutAfterCommit, "before": proxy.CutBeforeCommit, "late": func() { proxy.DelayCommit(200 * time.Millisecond) },
 		}
@@ -75,18 +73,16 @@ func TestHooksAndPublishesHappenOnceWhenTheReplyToCommitIsLost(t *testing.T) {
 		}
 		out := a.Kafka.Topic(t, 1)
 		var ran journal
-		consumer := rig.New(t, a.via(t, a.db.Via(proxy.Addr())).store, a.Config())
-		pawl.Apply(consumer, a.Topic, func(_ context.Context, tx *tx, m message) error {
+		want := []string{"after", "before", "late"}
+		a.Kafka.Produce(t, rig.OfKey(a.Topic, "k", want...)...)
+		consumer := a.Via(a.DB.Via(proxy.Addr())).Start(rig.Apply, func(_ context.Context, tx *pawl.Writes, m message) error {
 			faults[byValue(m)]()
 			tx.AfterCommit(ran.hook(byValue(m)))
 			return tx.Publish(out, m.Key, m.Value)
 		}, options{BatchRecords: 1, Transactions: 1})
-		want := []string{"after", "before", "late"}
-		a.Kafka.Produce(t, series(a.Topic, "k", want...)...)
-		stop := rig.Start(t, consumer.Run)
-		awaitDone(t, a.Topic, 3, consumer)
+		a.AwaitDone(a.Topic, 3, consumer)
 		testenv.Equal(t, "downstream", firstDeliveries(a.relayed(t, out))["k"], want)
-		stop()
+		consumer.Stop()
 		testenv.Equal(t, "faults", proxy.Faults(), 3)
 		testenv.Equal(t, "hooks", ran.sorted(), want)
 	})
@@ -94,11 +90,11 @@ func TestHooksAndPublishesHappenOnceWhenTheReplyToCommitIsLost(t *testing.T) {
 
 func TestHooksThatFailAreCountedAndTheRestStillRun(t *testing.T) {
 	t.Parallel()
-	g := rig.NewGroup(t, testenv.Kafka(t), 1)
+	a := rig.NewWorld[[]byte](t, testenv.Kafka(t), nil, 1)
 	const times = 40 // more than there are workers
 	var ran journal
-	consumer := rig.New(t, pawl.NoStore(), g.Config())
-	pawl.Call(consumer, g.Topic, func(_ context.Context, w *pawl.Writes, _ message) error {
+	a.Kafka.Produce(t, a.Record("k", "v"))
+	consumer := a.Start(rig.CallWithoutStore, func(_ context.Context, w *pawl.Writes, _ message) error {
 		for range times {
 			w.AfterCommit(func(context.Context) error { return errors.New("no") })
 			w.AfterCommit(func(context.Context) error { panic("no") })
@@ -108,27 +104,23 @@ func TestHooksThatFailAreCountedAndTheRestStillRun(t *testing.T) {
 		w.AfterCommit(ran.hook("last"))
 		return nil
 	})
-	g.Kafka.Produce(t, g.Record("k", "v"))
-	rig.Start(t, consumer.Run)
 	testenv.Eventually(t, "every hook to run", func() bool {
-		return consumer.Counts(g.Topic).HookFailures == 4*times && len(ran.sorted()) == 1
+		return consumer.Counts().HookFailures == 4*times && len(ran.sorted()) == 1
 	})
-	awaitLog(t, g, "an after-commit hook failed")
+	a.AwaitLog("an after-commit hook failed")
 }
 
 func TestHooksThatFallBehindPauseTheTopicAndNoneIsDropped(t *testing.T) {
 	a := onSQLite(t)
 	const records, hooksEach = 30, 1000
-	release := make(chan struct{})
+	release := rig.NewGate(t)
 	var ran atomic.Int64
-	a.Kafka.Produce(t, series(a.Topic, "k", numbers(records)...)...)
-	consumer := a.apply(t, func(_ context.Context, tx *tx, _ message) error {
+	a.Kafka.Produce(t, rig.OfKey(a.Topic, "k", numbers(records)...)...)
+	consumer := a.Start(rig.Apply, func(_ context.Context, tx *pawl.Writes, _ message) error {
 		for range hooksEach {
 			tx.AfterCommit(func(ctx context.Context) error {
-				select {
-				case <-release:
+				if release.Wait(ctx) == nil {
 					ran.Add(1)
-				case <-ctx.Done():
 				}
 				return nil
 			})
@@ -138,12 +130,12 @@ func TestHooksThatFallBehindPauseTheTopicAndNoneIsDropped(t *testing.T) {
 		}
 		return nil
 	}, options{BatchRecords: 1})
-	awaitLog(t, a.Group, "hooks are behind")
-	testenv.Equal(t, "records committed while no hook could end", consumer.Counts(a.Topic).Handled, 11)
+	a.AwaitLog("hooks are behind")
+	testenv.Equal(t, "records committed while no hook could end", consumer.Counts().Handled, 11)
 	// The relay shows that the consumer has had time to go on, if it would.
-	a.publish(t, to(a.Kafka.Topic(t, 1), "k", "v"))
-	a.awaitRows(t, "pawl_outbox", 0)
-	close(release)
+	a.publish(t, rig.To(a.Kafka.Topic(t, 1), "k", "v"))
+	a.AwaitRows("pawl_outbox", 0)
+	release.Open()
 	testenv.Eventually(t, "every hook to run", func() bool { return ran.Load() == records*hooksEach })
 }
 
@@ -151,10 +143,8 @@ func TestHooksThatCannotStartBeforeTheShutdownEndsAreCounted(t *testing.T) {
 	a := onSQLite(t)
 	const hooks = 100
 	var started atomic.Int64
-	config := a.Config()
-	config.Grace = time.Millisecond
-	consumer := rig.New(t, a.store, config)
-	pawl.Apply(consumer, a.Topic, func(_ context.Context, tx *tx, _ message) error {
+	a.Kafka.Produce(t, a.Record("k", "v"))
+	consumer := a.StartWith(rig.Apply, a.Hasty(), func(_ context.Context, tx *pawl.Writes, _ message) error {
 		for range hooks {
 			tx.AfterCommit(func(ctx context.Context) error {
 				started.Add(1)
@@ -164,9 +154,7 @@ func TestHooksThatCannotStartBeforeTheShutdownEndsAreCounted(t *testing.T) {
 		}
 		return nil
 	})
-	a.Kafka.Produce(t, a.Record("k", "v"))
-	stop := rig.Start(t, consumer.Run)
 	testenv.Eventually(t, "the workers to be busy", func() bool { return started.Load() == 32 })
-	stop()
-	testenv.Equal(t, "dropped", consumer.Counts(a.Topic).HooksDropped, hooks-32)
+	consumer.Stop()
+	testenv.Equal(t, "dropped", consumer.Counts().HooksDropped, hooks-32)
 }

@@ -19,29 +19,29 @@ import (
 
 func byValue(m message) string { return string(m.Value) }
 
-func nothing(context.Context, *tx, message) error { return nil }
+func nothing(context.Context, *pawl.Writes, message) error { return nil }
 
 func (a *app) createEffects(t *testing.T) (insert string) {
-	a.db.Exec(t, "CREATE TABLE effects (name VARCHAR(50) NOT NULL)")
-	return a.db.Rebind("INSERT INTO effects VALUES (?)")
+	a.DB.Exec(t, "CREATE TABLE effects (name VARCHAR(50) NOT NULL)")
+	return a.DB.Rebind("INSERT INTO effects VALUES (?)")
 }
 
 func (a *app) effects(t *testing.T) []string {
-	return a.db.Strings(t, "SELECT name FROM effects ORDER BY name")
+	return a.DB.Strings(t, "SELECT name FROM effects ORDER BY name")
 }
 
 func TestDuplicatesInABatchAreSkippedAndCounted(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, a *app) {
 		insert := a.createEffects(t)
-		consumer := rig.New(t, a.store, a.Config())
+		consumer := rig.New(t, a.Store, a.Config())
 		batched, called := a.Kafka.Topic(t, 2), a.Kafka.Topic(t, 2)
 		write := func(w *pawl.Writes, kind string, m message) { w.Queue(insert, kind+":"+byValue(m)) }
 		o := options{InboxKey: byValue}
-		pawl.Apply(consumer, a.Topic, func(_ context.Context, tx *tx, m message) error {
+		pawl.Apply(consumer, a.Topic, func(_ context.Context, tx *pawl.Tx[*sql.Tx], m message) error {
 			write(tx.Writes, "apply", m)
 			return nil
 		}, o)
-		pawl.ApplyBatch(consumer, batched, func(_ context.Context, tx *tx, messages []message) error {
+		pawl.ApplyBatch(consumer, batched, func(_ context.Context, tx *pawl.Tx[*sql.Tx], messages []message) error {
 			for _, m := range messages {
 				write(tx.Writes, "batch", m)
 			}
@@ -54,17 +54,17 @@ func TestDuplicatesInABatchAreSkippedAndCounted(t *testing.T) {
 		topics := []string{a.Topic, batched, called}
 		for _, topic := range topics {
 			// "a" repeats under one key, "b" under two, and "c" in two partitions.
-			records := append(series(topic, "k", "a", "a", "b", "c", "", ""), series(topic, "other", "b", "c")...)
+			records := append(rig.OfKey(topic, "k", "a", "a", "b", "c", "", ""), rig.OfKey(topic, "other", "b", "c")...)
 			records[7].Partition = 1
 			a.Kafka.ProduceTo(t, records...)
 		}
-		rig.Start(t, consumer.Run)
+		member := a.Run(consumer)
 		for _, topic := range topics {
-			testenv.Equal(t, "counts", awaitDone(t, topic, 8, consumer), pawl.Counts{Handled: 5, Duplicates: 3})
+			testenv.Equal(t, "counts", a.AwaitDone(topic, 8, member), pawl.Counts{Handled: 5, Duplicates: 3})
 		}
 		for _, kind := range []string{"apply", "batch", "call"} {
 			for value, want := range map[string]int64{"a": 1, "b": 1, "c": 1, "": 2} {
-				testenv.Equal(t, kind+":"+value, a.db.Int(t, "SELECT COUNT(*) FROM effects WHERE name = ?", kind+":"+value), want)
+				testenv.Equal(t, kind+":"+value, a.DB.Int(t, "SELECT COUNT(*) FROM effects WHERE name = ?", kind+":"+value), want)
 			}
 		}
 	})
@@ -77,11 +77,11 @@ func TestInboxKeysAreTheSameOnlyIfTheirBytesAre(t *testing.T) {
 		"\u00df", "ss", "1", "01", "1.0", `'`, `\'`, `\`, "?", "%", "\x1a", long[:63], long[:64], long[:65], long + "a", long + "b",
 	}
 	onEveryStore(t, func(t *testing.T, a *app) {
-		consumer := a.apply(t, nothing, options{InboxKey: byValue})
+		consumer := a.Start(rig.Apply, nothing, options{InboxKey: byValue})
 		n := int64(len(keys))
 		for round := range int64(2) {
-			a.Kafka.Produce(t, series(a.Topic, "k", keys...)...)
-			testenv.Equal(t, "counts", awaitDone(t, a.Topic, (round+1)*n, consumer), pawl.Counts{Handled: n, Duplicates: round * n})
+			a.Kafka.Produce(t, rig.OfKey(a.Topic, "k", keys...)...)
+			testenv.Equal(t, "counts", a.AwaitDone(a.Topic, (round+1)*n, consumer), pawl.Counts{Handled: n, Duplicates: round * n})
 		}
 	})
 }
@@ -90,9 +90,9 @@ func TestDuplicatesOnAnotherInstanceAreSkipped(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, a *app) {
 		const events = 200
 		insert := a.createEffects(t)
-		var consumers []*pawl.Consumer[*sql.Tx]
+		var consumers []*rig.Member
 		for range 2 {
-			consumers = append(consumers, a.via(t, a.db.URL).apply(t, func(_ context.Context, tx *tx, m message) error {
+			consumers = append(consumers, a.another().Start(rig.Apply, func(_ context.Context, tx *pawl.Writes, m message) error {
 				if len(m.Value) > 0 {
 					tx.Queue(insert, byValue(m))
 				}
@@ -101,20 +101,20 @@ func TestDuplicatesOnAnotherInstanceAreSkipped(t *testing.T) {
 		}
 		var sent int64
 		testenv.Eventually(t, "each instance to own a partition", func() bool {
-			before := []int64{consumers[0].Counts(a.Topic).Handled, consumers[1].Counts(a.Topic).Handled}
+			before := []int64{consumers[0].Counts().Handled, consumers[1].Counts().Handled}
 			a.Kafka.ProduceTo(t, &kgo.Record{Topic: a.Topic}, &kgo.Record{Topic: a.Topic, Partition: 1})
 			sent += 2
-			awaitDone(t, a.Topic, sent, consumers...)
-			return consumers[0].Counts(a.Topic).Handled > before[0] && consumers[1].Counts(a.Topic).Handled > before[1]
+			a.AwaitDone(a.Topic, sent, consumers...)
+			return consumers[0].Counts().Handled > before[0] && consumers[1].Counts().Handled > before[1]
 		})
 		var records []*kgo.Record
 		for i := range 2 * events {
 			records = append(records, &kgo.Record{Topic: a.Topic, Partition: int32(i % 2), Value: fmt.Append(nil, i/2)})
 		}
 		a.Kafka.ProduceTo(t, records...)
-		testenv.Equal(t, "duplicates", awaitDone(t, a.Topic, sent+2*events, consumers...).Duplicates, events)
-		testenv.Equal(t, "effects", a.rows(t, "effects"), events)
-		testenv.Equal(t, "distinct effects", a.db.Int(t, "SELECT COUNT(DISTINCT name) FROM effects"), events)
+		testenv.Equal(t, "duplicates", a.AwaitDone(a.Topic, sent+2*events, consumers...).Duplicates, events)
+		testenv.Equal(t, "effects", a.Rows("effects"), events)
+		testenv.Equal(t, "distinct effects", a.DB.Int(t, "SELECT COUNT(DISTINCT name) FROM effects"), events)
 	})
 }
 
@@ -127,10 +127,8 @@ func TestInboxKeysAreSharedOnlyWithinANamedScope(t *testing.T) {
 	}{{"", 0}, {"", 0}, {"shared", 0}, {"shared", 1}, {"Shared", 0}} {
 		config := a.Config()
 		config.Group += fmt.Sprint(i)
-		consumer := rig.New(t, a.store, config)
-		pawl.Apply(consumer, a.Topic, nothing, options{InboxKey: byValue, InboxScope: step.scope})
-		rig.Start(t, consumer.Run)
-		testenv.Equal(t, fmt.Sprint("duplicates of group ", i), awaitDone(t, a.Topic, 1, consumer).Duplicates, step.duplicates)
+		consumer := a.StartWith(rig.Apply, config, nothing, options{InboxKey: byValue, InboxScope: step.scope})
+		testenv.Equal(t, fmt.Sprint("duplicates of group ", i), a.AwaitDone(a.Topic, 1, consumer).Duplicates, step.duplicates)
 	}
 }
 
@@ -138,7 +136,7 @@ func TestARecordThatDoesNotSucceedLeavesNoInboxKey(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, a *app) {
 		insert := a.createEffects(t)
 		var putOff atomic.Bool
-		consumer := a.apply(t, func(_ context.Context, tx *tx, m message) error {
+		consumer := a.Start(rig.Apply, func(_ context.Context, tx *pawl.Writes, m message) error {
 			tx.Queue(insert, string(m.Key))
 			switch string(m.Key) {
 			case "error":
@@ -159,10 +157,10 @@ func TestARecordThatDoesNotSucceedLeavesNoInboxKey(t *testing.T) {
 
 		a.Kafka.ProduceTo(t, a.Record("error", "1"), a.Record("statement", "2"), a.Record("once", "3"), a.Record("put off", "4"),
 			a.Record("error", "5"), a.Record("twin of 5", "5"))
-		awaitDone(t, a.Topic, 6, consumer)
-		testenv.Equal(t, "keys", a.rows(t, "pawl_inbox"), 3)
+		a.AwaitDone(a.Topic, 6, consumer)
+		testenv.Equal(t, "keys", a.Rows("pawl_inbox"), 3)
 		a.Kafka.ProduceTo(t, a.Record("second 1", "1"), a.Record("second 2", "2"), a.Record("second 3", "3"), a.Record("second 4", "4"))
-		awaitDone(t, a.Topic, 10, consumer)
+		a.AwaitDone(a.Topic, 10, consumer)
 		testenv.Equal(t, "effects", a.effects(t), []string{"once", "put off", "second 1", "second 2", "twin of 5"})
 	})
 }
@@ -172,7 +170,7 @@ func TestADuplicateIsNotDoneWhileTheFirstClaimCanRollBack(t *testing.T) {
 		insert := a.createEffects(t)
 		claimed, decoded := make(chan struct{}, 100), make(chan struct{})
 		var twinDecoded atomic.Bool
-		consumer := a.apply(t, func(_ context.Context, tx *tx, m message) error {
+		consumer := a.Start(rig.Apply, func(_ context.Context, tx *pawl.Writes, m message) error {
 			if m.Partition == 1 {
 				tx.Queue(insert, "twin")
 				return nil
@@ -188,12 +186,12 @@ func TestADuplicateIsNotDoneWhileTheFirstClaimCanRollBack(t *testing.T) {
 			return "event"
 		}})
 		testenv.Eventually(t, "both partitions to be taken over", func() bool {
-			return a.db.Int(t, "SELECT COUNT(watermark) FROM pawl_progress") == 2
+			return a.DB.Int(t, "SELECT COUNT(watermark) FROM pawl_progress") == 2
 		})
 		a.Kafka.ProduceTo(t, a.Record("first", ""))
 		<-claimed
 		a.Kafka.ProduceTo(t, &kgo.Record{Topic: a.Topic, Partition: 1})
-		awaitDone(t, a.Topic, 2, consumer)
+		a.AwaitDone(a.Topic, 2, consumer)
 		testenv.Equal(t, "effects", a.effects(t), []string{"twin"})
 	})
 }
@@ -201,68 +199,66 @@ func TestADuplicateIsNotDoneWhileTheFirstClaimCanRollBack(t *testing.T) {
 func TestACallIsNotMadeForAKeyInTheInbox(t *testing.T) {
 	a := onSQLite(t)
 	keys := make(chan string, 10)
-	consumer := rig.New(t, a.store, a.Config())
-	pawl.Call(consumer, a.Topic, func(_ context.Context, _ *pawl.Writes, m message) error {
+	a.Kafka.Produce(t, rig.OfKey(a.Topic, "k", "event", "event", "event")...)
+	consumer := a.Start(rig.Call, func(_ context.Context, _ *pawl.Writes, m message) error {
 		if keys <- m.IdempotencyKey(); m.Offset == 0 {
 			return pawl.Permanent(errors.New("no"))
 		}
 		return nil
 	}, options{InboxKey: byValue})
-	a.Kafka.Produce(t, series(a.Topic, "k", "event", "event", "event")...)
-	rig.Start(t, consumer.Run)
-	testenv.Equal(t, "counts", awaitDone(t, a.Topic, 3, consumer), pawl.Counts{DeadLetters: 1, Handled: 1, Duplicates: 1})
+	testenv.Equal(t, "counts", a.AwaitDone(a.Topic, 3, consumer), pawl.Counts{DeadLetters: 1, Handled: 1, Duplicates: 1})
 	testenv.Equal(t, "calls", len(keys), 2)
 	testenv.Equal(t, "the idempotency key", <-keys, <-keys)
 }
 
 func TestADuplicateJustBeforeItsKeyExpiresIsDropped(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, a *app) {
-		consumer := a.apply(t, nothing, options{InboxKey: byValue})
+		consumer := a.Start(rig.Apply, nothing, options{InboxKey: byValue})
 		a.Kafka.Produce(t, a.Record("k", "old"))
-		awaitDone(t, a.Topic, 1, consumer)
-		keep := time.Until(time.UnixMilli(a.db.Int(t, "SELECT expires_at FROM pawl_inbox")))
+		a.AwaitDone(a.Topic, 1, consumer)
+		keep := time.Until(time.UnixMilli(a.DB.Int(t, "SELECT expires_at FROM pawl_inbox")))
 		testenv.Equal(t, "the default time", keep.Round(time.Hour), 14*24*time.Hour)
 
 		age := func(d time.Duration) {
-			a.db.Exec(t, "UPDATE pawl_inbox SET expires_at = expires_at - ?", d.Milliseconds())
+			a.DB.Exec(t, "UPDATE pawl_inbox SET expires_at = expires_at - ?", d.Milliseconds())
 		}
 		age(10 * time.Minute)
 		a.Kafka.Produce(t, a.Record("k", "nearly"))
-		awaitDone(t, a.Topic, 2, consumer)
+		a.AwaitDone(a.Topic, 2, consumer)
 		age(keep - 5*time.Minute)
-		a.awaitRows(t, "pawl_inbox", 1)
+		a.AwaitRows("pawl_inbox", 1)
 
 		a.Kafka.Produce(t, a.Record("k", "nearly"))
-		testenv.Equal(t, "counts", awaitDone(t, a.Topic, 3, consumer), pawl.Counts{Handled: 2, Duplicates: 1})
+		testenv.Equal(t, "counts", a.AwaitDone(a.Topic, 3, consumer), pawl.Counts{Handled: 2, Duplicates: 1})
 		a.Kafka.Produce(t, a.Record("k", "old"))
-		testenv.Equal(t, "counts", awaitDone(t, a.Topic, 4, consumer), pawl.Counts{Handled: 3, Duplicates: 1})
+		testenv.Equal(t, "counts", a.AwaitDone(a.Topic, 4, consumer), pawl.Counts{Handled: 3, Duplicates: 1})
 	})
 }
 
 func TestConsumingGoesOnWhileManyInboxKeysExpire(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, a *app) {
 		thousands := rig.Scale(20, 1000)
-		a.db.Exec(t, "CREATE TABLE n (i INT)")
-		a.db.Exec(t, "INSERT INTO n VALUES ("+strings.Join(numbers(1000), "),(")+")")
-		a.db.Exec(t, map[string]string{
+		a.DB.Exec(t, "CREATE TABLE n (i INT)")
+		a.DB.Exec(t, "INSERT INTO n VALUES ("+strings.Join(numbers(1000), "),(")+")")
+		a.DB.Exec(t, map[string]string{
 			"postgres": "INSERT INTO pawl_inbox (id, expires_at) SELECT int4send(a.i * 1000 + b.i), 1 FROM n a, n b WHERE a.i < ?",
 			"mysql":    "INSERT INTO pawl_inbox (id, token, expires_at) SELECT a.i * 1000 + b.i, 0, 1 FROM n a, n b WHERE a.i < ?",
-		}[a.db.Kind], thousands)
+		}[a.DB.Kind], thousands)
 		// A lock on the key that expired last keeps the sweep from ending unseen.
-		a.db.Exec(t, "UPDATE pawl_inbox SET expires_at = 2 WHERE id = ?", []byte(a.db.Strings(t, "SELECT id FROM pawl_inbox LIMIT 1")[0]))
-		holder, err := a.db.DB.BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+		a.DB.Exec(t, "UPDATE pawl_inbox SET expires_at = 2 WHERE id = ?", []byte(a.DB.Strings(t, "SELECT id FROM pawl_inbox LIMIT 1")[0]))
+		holder, err := a.DB.DB.BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 		testenv.Check(t, err)
 		_, err = holder.ExecContext(t.Context(), "UPDATE pawl_inbox SET expires_at = 2 WHERE expires_at = 2")
 		testenv.Check(t, err)
-		expired := func() int64 { return a.db.Int(t, "SELECT COUNT(*) FROM pawl_inbox WHERE expires_at <= 2") }
+		expired := func() int64 { return a.DB.Int(t, "SELECT COUNT(*) FROM pawl_inbox WHERE expires_at <= 2") }
 		left := expired()
 
-		consumer := a.apply(t, nothing, options{InboxKey: byValue})
+		consumer := a.Start(rig.Apply, nothing, options{InboxKey: byValue})
 		var sent int64
 		consumeOne := func() {
 			sent++
 			a.Kafka.Produce(t, a.Record("k", fmt.Sprint(sent)))
-			awaitDone(t, a.Topic, sent, consumer)
+			a.AwaitDone(a.Topic, sent, consumer)
 		}
 		awaitFewer := func() {
 			before := left
@@ -278,7 +274,7 @@ func TestConsumingGoesOnWhileManyInboxKeysExpire(t *testing.T) {
 		for left > 0 {
 			awaitFewer()
 		}
-		testenv.Equal(t, "keys", a.rows(t, "pawl_inbox"), sent)
-		testenv.Equal(t, "failures", consumer.Counts(a.Topic).Failures, 0)
+		testenv.Equal(t, "keys", a.Rows("pawl_inbox"), sent)
+		testenv.Equal(t, "failures", consumer.Counts().Failures, 0)
 	})
 }

@@ -2,9 +2,7 @@ package outbox_test
 
 import (
 	"context"
-	"net"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -28,11 +26,11 @@ func TestARowThatCommitsLateIsRelayed(t *testing.T) {
 
 func TestTwoRelaysKeepAThousandRowsOfOneKeyInOrder(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, a *app) {
-		relays := []*app{a.via(t, a.db.URL), a.via(t, a.db.URL)}
+		relays := []*app{a.another(), a.another()}
 		stops := []func(){relays[0].relay(t), relays[1].relay(t)}
 		want := numbers(1000)
 		for i := range 20 {
-			a.publish(t, series(a.Topic, "k", want[50*i:50*i+50]...)...)
+			a.publish(t, rig.OfKey(a.Topic, "k", want[50*i:50*i+50]...)...)
 			if i%5 == 4 {
 				stops[i%2]()
 				stops[i%2] = relays[i%2].relay(t)
@@ -44,37 +42,28 @@ func TestTwoRelaysKeepAThousandRowsOfOneKeyInOrder(t *testing.T) {
 
 // freezer stops a relay in its tracks when it is about to send the value.
 type freezer struct {
-	value          string
-	once           sync.Once
-	frozen, thawed chan struct{}
+	*rig.Gate
+	value string
 }
 
-func newFreezer(t *testing.T, value string) (f *freezer, thaw func()) {
-	f = &freezer{value: value, frozen: make(chan struct{}), thawed: make(chan struct{})}
-	thaw = sync.OnceFunc(func() { close(f.thawed) })
-	context.AfterFunc(t.Context(), thaw)
-	return f, thaw
-}
-
-func (f *freezer) OnProduceRecordBuffered(r *kgo.Record) {
+func (f freezer) OnProduceRecordBuffered(r *kgo.Record) {
 	if string(r.Value) == f.value {
-		f.once.Do(func() { close(f.frozen) })
-		<-f.thawed
+		f.Pass()
 	}
 }
 
 func TestAFrozenRelayIsReplacedAndOnlyRepeatsWhenItWakes(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, a *app) {
 		want := numbers(6)
-		a.publish(t, series(a.Topic, "k", want[:2]...)...)
-		freezer, thaw := newFreezer(t, "1")
-		stopFrozen := a.via(t, a.db.URL).relay(t, kgo.WithHooks(freezer))
-		<-freezer.frozen
+		a.publish(t, rig.OfKey(a.Topic, "k", want[:2]...)...)
+		frozen := freezer{rig.NewGate(t), "1"}
+		stopFrozen := a.another().relay(t, kgo.WithHooks(frozen))
+		frozen.AwaitReached("the relay")
 		a.relay(t)
-		a.publish(t, series(a.Topic, "k", want[2:4]...)...)
+		a.publish(t, rig.OfKey(a.Topic, "k", want[2:4]...)...)
 		testenv.Equal(t, "while frozen", firstDeliveries(a.relayed(t, a.Topic))["k"], want[:4])
-		thaw()
-		a.publish(t, series(a.Topic, "k", want[4:]...)...)
+		frozen.Open()
+		a.publish(t, rig.OfKey(a.Topic, "k", want[4:]...)...)
 		testenv.Eventually(t, "the repeats", func() bool { return len(a.relayed(t, a.Topic)) >= len(want)+2 })
 		stopFrozen()
 		testenv.Equal(t, "in the end", firstDeliveries(a.relayed(t, a.Topic))["k"], want)
@@ -84,38 +73,31 @@ func TestAFrozenRelayIsReplacedAndOnlyRepeatsWhenItWakes(t *testing.T) {
 func TestARelaySparesARowThatReusesAnIDAfterAFailover(t *testing.T) {
 	a := onSQLite(t)
 	a.publish(t, a.Record("k", "before"))
-	freezer, thaw := newFreezer(t, "before")
-	a.db.Exec(t, "UPDATE pawl_outbox SET created_at = created_at - 1000")
-	a.relay(t, kgo.WithHooks(freezer))
-	<-freezer.frozen
-	a.db.Exec(t, "DELETE FROM pawl_outbox")
-	a.db.Exec(t, "DELETE FROM sqlite_sequence")
+	frozen := freezer{rig.NewGate(t), "before"}
+	a.DB.Exec(t, "UPDATE pawl_outbox SET created_at = created_at - 1000")
+	a.relay(t, kgo.WithHooks(frozen))
+	frozen.AwaitReached("the relay")
+	a.DB.Exec(t, "DELETE FROM pawl_outbox")
+	a.DB.Exec(t, "DELETE FROM sqlite_sequence")
 	a.publish(t, a.Record("k", "after"))
-	thaw()
+	frozen.Open()
 	testenv.Equal(t, "downstream", firstDeliveries(a.relayed(t, a.Topic))["k"], []string{"before", "after"})
-}
-
-// through sends all of a client's connections through a proxy to the one broker.
-func through(proxy *testenv.Proxy) kgo.Opt {
-	return kgo.Dialer(func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, proxy.Addr())
-	})
 }
 
 func TestRowsWaitWhileKafkaIsDown(t *testing.T) {
 	a := onSQLite(t)
-	proxy := testenv.NewProxy(t, a.Kafka.Addrs[0])
+	proxy, through := rig.BehindProxy(t, a.Kafka.Addrs[0])
 	proxy.Down()
-	a.relay(t, through(proxy))
+	a.relay(t, through)
 	want := numbers(6)
-	a.publish(t, series(a.Topic, "k", want[:3]...)...)
-	awaitLog(t, a.Group, "the relay cannot send")
-	testenv.Equal(t, "waiting rows", a.rows(t, "pawl_outbox"), 3)
+	a.publish(t, rig.OfKey(a.Topic, "k", want[:3]...)...)
+	a.AwaitLog("the relay cannot send")
+	testenv.Equal(t, "waiting rows", a.Rows("pawl_outbox"), 3)
 	proxy.Up()
-	a.awaitRows(t, "pawl_outbox", 0)
+	a.AwaitRows("pawl_outbox", 0)
 
 	proxy.CutAll()
-	a.publish(t, series(a.Topic, "k", want[3:]...)...)
+	a.publish(t, rig.OfKey(a.Topic, "k", want[3:]...)...)
 	testenv.Equal(t, "first deliveries", firstDeliveries(a.relayed(t, a.Topic))["k"], want)
 	testenv.Equal(t, "refusals", a.Logs.Count("Kafka refuses"), 0)
 }
@@ -124,19 +106,18 @@ func TestARelayThatIsRefusedByKafkaMakesWayForAnother(t *testing.T) {
 	secure := testenv.SecureKafka(t)
 	a := onSQLite(t)
 	a.publish(t, a.Record("k", "v"))
-	config := a.Config(secure.Opts(testenv.Account{User: secure.Apps[0].User, Password: "outdated"})...)
-	config.Brokers = []string{secure.Addr}
-	rig.Start(t, func(ctx context.Context) error { return a.store.Relay(ctx, config) })
-	awaitLog(t, a.Group, "SASL_AUTHENTICATION_FAILED")
+	config := a.ConfigAt(secure.Addr, secure.Opts(testenv.Account{User: secure.Apps[0].User, Password: "outdated"})...)
+	rig.Start(t, func(ctx context.Context) error { return a.Store.Relay(ctx, config) })
+	a.AwaitLog("SASL_AUTHENTICATION_FAILED")
 	testenv.Equal(t, "records blamed for the credentials", a.Logs.Count("Kafka refuses a record"), 0)
-	a.via(t, a.db.URL).relay(t)
+	a.another().relay(t)
 	testenv.Equal(t, "downstream", firstDeliveries(a.relayed(t, a.Topic))["k"], []string{"v"})
 }
 
 func TestTheRelayWorksWhateverTheUsersProducerOptions(t *testing.T) {
 	a := onSQLite(t)
 	want := numbers(50)
-	a.publish(t, series(a.Topic, "k", want...)...)
+	a.publish(t, rig.OfKey(a.Topic, "k", want...)...)
 	a.relay(t, kgo.BrokerMaxWriteBytes(2<<20), kgo.MaxBufferedRecords(1), kgo.MaxBufferedBytes(1), kgo.ProducerBatchMaxBytes(512))
 	testenv.Equal(t, "downstream", firstDeliveries(a.relayed(t, a.Topic))["k"], want)
 }
@@ -154,12 +135,12 @@ func (a *acknowledged) OnProduceRecordUnbuffered(_ *kgo.Record, err error) {
 func TestAnIdleRelaySendsTheRowsOfAnotherProcess(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, a *app) {
 		var acks acknowledged
-		a.via(t, a.db.URL).relay(t, kgo.WithHooks(&acks))
+		a.another().relay(t, kgo.WithHooks(&acks))
 		var delays []time.Duration
 		for range rig.Scale(3, 101) {
 			a.publish(t, a.Record("k", "v"))
 			committed := time.Now()
-			a.awaitRows(t, "pawl_outbox", 0)
+			a.AwaitRows("pawl_outbox", 0)
 			delays = append(delays, acks.last.Load().Sub(committed))
 		}
 		delays = delays[1:] // The first one waits for the connection.

@@ -136,10 +136,10 @@ func (w *world) pauses(url string, settings ...string) {
 	w.send("a", "{}")
 	w.send("b", "{}")
 	w.run(append(settings, "http: "+url+"/?token=${SECRET}", "retry: {attempts: 1}")...)
-	testenv.Eventually(w.t, "the topic to pause and probe", func() bool {
+	w.Until("the topic to pause and probe", func() bool {
 		s := w.status()
 		if s.Counts.DeadLetters+s.Counts.Handled > 0 || strings.Contains(s.Breaker.Cause+w.Logs.String(), secret) {
-			w.t.Fatalf("a record is done, or the secret is shown: %+v %s", s.Counts, s.Breaker.Cause)
+			w.T.Fatalf("a record is done, or the secret is shown: %+v %s", s.Counts, s.Breaker.Cause)
 		}
 		return s.Breaker.Open && s.Counts.Failures > 2
 	})

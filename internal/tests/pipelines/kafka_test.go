@@ -5,8 +5,6 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-
-	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
 func TestTheGroupUsesTheAssignorThatTheFileNames(t *testing.T) {
@@ -16,7 +14,7 @@ func TestTheGroupUsesTheAssignorThatTheFileNames(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, nil)
 			w.runFile(fmt.Sprintf("brokers: ${PAWL_BROKERS}\ngroup: ${PAWL_GROUP}\nkafka: {assignor: %s}\ntopics: {%s: {http: 'http://127.0.0.1/unused'}}", assignor, w.Topic))
-			testenv.Eventually(t, "the group to use it", func() bool {
+			w.Until("the group to use it", func() bool {
 				groups, err := kadm.NewClient(w.Kafka.Client).DescribeGroups(t.Context(), w.Name)
 				return err == nil && groups[w.Name].Protocol == assignor
 			})

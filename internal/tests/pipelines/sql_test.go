@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/testkit/rig"
 	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
@@ -39,9 +40,7 @@ func TestNumbersArriveExactlyAlsoInArithmetic(t *testing.T) {
 }
 
 func TestEachKindOfFieldArrivesAsItIs(t *testing.T) {
-	t.Parallel()
-	testenv.EachDatabase(t, func(t *testing.T, d *testenv.Database) {
-		t.Parallel()
+	rig.EachDatabase(t, func(t *testing.T, d *testenv.Database) {
 		types := map[string][3]string{"postgres": {"bytea", "jsonb"}, "mysql": {"blob", "json", "CHARSET utf8mb4"}, "sqlite": {"blob", "text"}}[d.Kind]
 		d.Exec(t, fmt.Sprintf("CREATE TABLE f (k %s, yes boolean, nay boolean, nil text, doc %s, whole %[2]s, s text, h text, place bigint, ms bigint) %s", types[0], types[1], types[2]))
 		w := newWorld(t, d)
@@ -89,15 +88,13 @@ func TestTombstoneRunsItsOwnStatementsAndIsPublished(t *testing.T) {
 	same(t, d.Strings(t, "SELECT k FROM f"), "kept")
 	var published []string
 	for _, r := range w.Kafka.AwaitRecords(t, w.output, 3) {
-		published = append(published, fmt.Sprintf("%s %t %s", r.Key, r.Value == nil, (&pawl.Record{Headers: r.Headers}).Header("traceparent")))
+		published = append(published, fmt.Sprintf("%s %t %s", r.Key, r.Value == nil, rig.Header(r, "traceparent")))
 	}
 	same(t, published, "gone false "+traceparent, "kept false ", "gone true ")
 }
 
 func TestOrdersExampleAppliesEachEventOnce(t *testing.T) {
-	t.Parallel()
-	testenv.EachDatabase(t, func(t *testing.T, d *testenv.Database) {
-		t.Parallel()
+	rig.EachDatabase(t, func(t *testing.T, d *testenv.Database) {
 		w := newWorld(t, d)
 		const paid = `{"order_id": "A", "status": "paid", "version": 2, "amount_cents": 9007199254740993, "event_id": "e"}`
 		w.send("A", paid)
@@ -109,7 +106,7 @@ func TestOrdersExampleAppliesEachEventOnce(t *testing.T) {
 		w.runExample("orders.yaml")
 		w.finish("bad")
 		same(t, d.Strings(t, "SELECT concat(order_id, ' ', status, ' ', version, ' ', total_cents, ' ', events) FROM orders"), "A paid 2 9007199254740995 2", "a new 1 5 1")
-		testenv.Eventually(t, "an empty outbox", func() bool { return d.Int(t, "SELECT COUNT(*) FROM pawl_outbox") == 0 })
+		w.AwaitRows("pawl_outbox", 0)
 		if got := len(w.Kafka.ReadAll(t, w.output)); got != 3 {
 			t.Errorf("%d records were published, want 3", got)
 		}

@@ -32,24 +32,20 @@ func TestMain(m *testing.M) { rig.Main(m) }
 
 // world is one `pawl run`, with topics of its own.
 type world struct {
-	*rig.Group
-	t      *testing.T
+	*rig.World[[]byte]
 	output string
 	env    map[string]string
 	admin  string
 }
 
 func newWorld(t *testing.T, d *testenv.Database) *world {
-	w := &world{Group: rig.NewGroup(t, testenv.Kafka(t), 1), t: t}
-	w.output = w.Kafka.Topic(t, 1)
-	w.env = map[string]string{"PAWL_BROKERS": strings.Join(w.Kafka.Addrs, ","), "PAWL_GROUP": w.Name, "OUTPUT": w.output, "SECRET": secret}
-	if d != nil {
-		w.env["PAWL_DB"] = d.URL
-	}
+	w := &world{World: rig.NewWorld[[]byte](t, testenv.Kafka(t), d, 1)}
+	w.output, w.env = w.Kafka.Topic(t, 1), w.Env()
+	w.env["OUTPUT"], w.env["SECRET"] = w.output, secret
 	return w
 }
 
-func write(t *testing.T, text string) string {
+func write(t testing.TB, text string) string {
 	path := filepath.Join(t.TempDir(), "file")
 	testenv.Check(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
@@ -58,7 +54,7 @@ func write(t *testing.T, text string) string {
 // run starts a pipeline whose one topic has these lines.
 func (w *world) run(lines ...string) {
 	head := "brokers: ${PAWL_BROKERS}\ngroup: ${PAWL_GROUP}\n"
-	if w.env["PAWL_DB"] != "" {
+	if w.DB != nil {
 		head += "database: ${PAWL_DB}\n"
 	}
 	w.runFile(head + "topics:\n  " + w.Topic + ":\n    " + strings.Join(lines, "\n    "))
@@ -66,63 +62,62 @@ func (w *world) run(lines ...string) {
 
 func (w *world) runExample(name string) {
 	text, err := os.ReadFile(examples + name)
-	testenv.Check(w.t, err)
+	w.Must(err)
 	w.runFile(strings.NewReplacer("order-event", w.Topic, "order-applied", w.output).Replace(string(text)))
 }
 
 func (w *world) runFile(text string) {
-	path := write(w.t, text+"\nadmin: 0\n")
-	rig.Start(w.t, func(ctx context.Context) error {
+	path := write(w.T, text+"\nadmin: 0\n")
+	rig.Start(w.T, func(ctx context.Context) error {
 		terminal := cli.Terminal{Out: w.Logs, Err: w.Logs, Getenv: func(name string) string { return w.env[name] }}
 		if code := cli.Run(ctx, []string{"run", path}, terminal); code != 0 {
 			return fmt.Errorf("exit code %d", code)
 		}
 		return nil
 	})
-	testenv.Eventually(w.t, "the admin address, on loopback", func() bool {
+	w.Until("the admin address, on loopback", func() bool {
 		w.admin = regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(w.Logs.String())
-		return w.admin != "" || w.t.Failed()
+		return w.admin != "" || w.T.Failed()
 	})
 }
 
 func (w *world) status() status.Topic {
 	response, err := http.Get(w.admin + "/status.json")
-	testenv.Check(w.t, err)
+	w.Must(err)
 	defer response.Body.Close()
 	var s status.Consumer
-	testenv.Check(w.t, json.NewDecoder(response.Body).Decode(&s))
+	w.Must(json.NewDecoder(response.Body).Decode(&s))
 	return s.Topic(w.Topic)
 }
 
 func (w *world) send(key, value string, headers ...pawl.Header) {
 	r := w.Record(key, value)
 	r.Headers = headers
-	w.Kafka.Produce(w.t, r)
+	w.Kafka.Produce(w.T, r)
 }
 
 func (w *world) sendTombstone(key string) {
-	w.Kafka.Produce(w.t, &kgo.Record{Topic: w.Topic, Key: []byte(key)})
+	w.Kafka.Produce(w.T, &kgo.Record{Topic: w.Topic, Key: []byte(key)})
 }
 
 // finish waits for all that was sent, and checks the keys of the dead letters.
 // It returns their errors.
 func (w *world) finish(deadKeys ...string) (causes string) {
-	w.t.Helper()
-	sent := int64(len(w.Kafka.ReadAll(w.t, w.Topic)))
-	testenv.Eventually(w.t, "the records to be done", func() bool { return w.Kafka.Committed(w.t, w.Name, w.Topic)[0].At == sent })
+	w.T.Helper()
+	sent := int64(len(w.Kafka.ReadAll(w.T, w.Topic)))
+	w.Until("the records to be done", func() bool { return w.Committed()[0].At == sent })
 	var keys []string
-	for _, r := range w.Kafka.AwaitRecords(w.t, w.Topic+".DLT", int(w.status().Counts.DeadLetters)) {
-		origin, _ := (&pawl.Record{Headers: r.Headers}).Origin()
-		keys, causes = append(keys, string(r.Key)), causes+origin.Error+"\n"
+	for _, r := range w.AwaitDeadLetters(int(w.status().Counts.DeadLetters)) {
+		keys, causes = append(keys, string(r.Key)), causes+rig.Origin(r).Error+"\n"
 	}
-	same(w.t, keys, deadKeys...)
+	same(w.T, keys, deadKeys...)
 	if strings.Contains(w.Logs.String()+causes, secret) {
-		w.t.Errorf("the secret is in the log or a dead letter: %s", causes)
+		w.T.Errorf("the secret is in the log or a dead letter: %s", causes)
 	}
 	return causes
 }
 
-func same(t *testing.T, got []string, want ...string) {
+func same(t testing.TB, got []string, want ...string) {
 	t.Helper()
 	if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
 		t.Errorf("got  %q\nwant %q", got, want)

@@ -61,7 +61,7 @@ func continuationsMeanTheSame(t *testing.T, e *env) {
 		})
 		return nil
 	})
-	wantAllApplied(t, e, j.produce(t, 1))
+	wantAllApplied(t, e, j.produce(1))
 }
 
 func versionGuardPublishesOnlyOnAMatch(t *testing.T, e *env) {
@@ -82,8 +82,8 @@ func versionGuardPublishesOnlyOnAMatch(t *testing.T, e *env) {
 		return nil
 	})
 	j.config.SkipRelay = false
-	j.produceKeyed(t, len(versions), func(int) string { return "order" }).start(t, e.pool(t, 4)).finish(t)
-	testenv.Eventually(t, "the outbox is empty", func() bool { return e.Int(t, "SELECT COUNT(*) FROM pawl_outbox") == 0 })
+	j.produceKeyed(len(versions), func(int) string { return "order" }).start(e.pool(t, 4)).finish()
+	j.AwaitRows("pawl_outbox", 0)
 	var got []string
 	for _, r := range e.kafka.ReadAll(t, applied) {
 		got = append(got, string(r.Value))
@@ -125,16 +125,16 @@ func orderStateMachineStaysExact(t *testing.T, e *env) {
 			return nil
 		})
 		j.options.BatchRecords = 12
-		j.produceKeyed(t, orders*steps, key).start(t, e.pool(t, 2))
+		j.produceKeyed(orders*steps, key).start(e.pool(t, 2))
 		outside := 0
 		testenv.Eventually(t, "every record is done", func() bool {
 			for id := range orders {
 				e.Exec(t, "UPDATE orders SET total = total + 1 WHERE run = ? AND id = ?", e.run, id)
 			}
 			outside++
-			return j.Counts().Handled+j.Counts().DeadLetters >= int64(j.produced)
+			return j.isDone()
 		})
-		j.finish(t)
+		j.finish()
 		exact := e.Int(t, "SELECT COUNT(*) FROM orders WHERE run = ? AND status = 'paid' AND version = ? AND total = ?", e.run, steps, steps+outside)
 		if exact != orders {
 			t.Errorf("%d of %d orders are exact; order 0 totals %d, want %d", exact, orders, e.total(t, 0), steps+outside)
@@ -152,7 +152,7 @@ func blindWriteIsNotLostUnderALockingRead(t *testing.T, e *env) {
 		}
 		return nil
 	})
-	if j.produce(t, 10).start(t, e.pool(t, 2)).finish(t); e.total(t, 0) != 10 {
+	if j.produce(10).start(e.pool(t, 2)).finish(); e.total(t, 0) != 10 {
 		t.Errorf("the total is %d, want 10", e.total(t, 0))
 	}
 }

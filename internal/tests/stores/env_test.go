@@ -2,15 +2,11 @@ package stores_test
 
 import (
 	"context"
-	"fmt"
 	"net/url"
 	"slices"
 	"strconv"
-	"sync"
 	"testing"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/testkit/rig"
@@ -133,20 +129,19 @@ type (
 // job is a consumer of numbered records. Unless a test says otherwise, the first
 // attempt that a record spends dead-letters it.
 type job struct {
-	*rig.Group
+	*rig.World[int]
 	config     pawl.Config
 	options    options
 	apply      handler
 	applyBatch func(context.Context, *tx, []message) error
 
-	counts   func(topic string) pawl.Counts
-	produced int
-	mu       sync.Mutex
-	attempts map[int]int
+	// Member is set by start.
+	*rig.Member
+	runs rig.Journal
 }
 
 func (e *env) job(t *testing.T, apply handler) *job {
-	j := &job{Group: rig.NewGroup(t, e.kafka, 1), apply: apply, attempts: map[int]int{}}
+	j := &job{World: rig.NewWorld[int](t, e.kafka, e.Database, 1), apply: apply}
 	j.config = j.Config()
 	j.config.SkipRelay, j.config.Grace = true, time.Second
 	j.options = options{Retry: pawl.Retry{Attempts: 1, Delay: 10 * time.Millisecond}, BreakAfter: pawl.Never}
@@ -161,57 +156,44 @@ func (e *env) insertingJob(t *testing.T) *job {
 }
 
 // produce adds n records, each under a key of its own.
-func (j *job) produce(t *testing.T, n int) *job { return j.produceKeyed(t, n, strconv.Itoa) }
+func (j *job) produce(n int) *job { return j.produceKeyed(n, strconv.Itoa) }
 
-func (j *job) produceKeyed(t *testing.T, n int, key func(int) string) *job {
-	var records []*kgo.Record
-	for ; len(records) < n; j.produced++ {
-		records = append(records, j.Record(key(j.produced), fmt.Sprint(j.produced)))
+func (j *job) produceKeyed(n int, key func(int) string) *job {
+	records, numbers := j.Numbered(0, n)
+	for i, r := range records {
+		r.Key = []byte(key(numbers[i]))
 	}
-	j.Kafka.Produce(t, records...)
+	j.Kafka.Produce(j.T, records...)
 	return j
 }
 
-func (j *job) start(t *testing.T, p *pool) *job {
-	rig.Start(t, p.consumer(t, j))
+func (j *job) start(p *pool) *job {
+	j.Member = j.World.Run(p.consumer(j))
 	return j
 }
-
-func (j *job) saw(m message) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.attempts[m.Value] = max(j.attempts[m.Value], m.Attempt)
-}
-
-func (j *job) Counts() pawl.Counts { return j.counts(j.Topic) }
 
 // finish waits until every record is done, and checks that the given ones, and
 // no others, spent attempts.
-func (j *job) finish(t *testing.T, dead ...int) {
-	t.Helper()
-	testenv.Eventually(t, "every record is done", func() bool {
-		return j.Counts().Handled+j.Counts().DeadLetters >= int64(j.produced)
-	})
-	if got := j.Counts().DeadLetters; got != int64(len(dead)) {
-		t.Errorf("%d dead letters, want %d", got, len(dead))
+func (j *job) finish(dead ...int) {
+	j.T.Helper()
+	j.Until("every record is done", j.isDone)
+	testenv.Equal(j.T, "dead letters", j.Counts().DeadLetters, int64(len(dead)))
+	attempts := map[int]int{}
+	for _, r := range j.runs.All() {
+		attempts[r.Value] = max(attempts[r.Value], r.Attempt)
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	for n, got := range j.attempts {
+	for n, got := range attempts {
 		want := 1
 		if slices.Contains(dead, n) {
 			want = j.options.Retry.Attempts
 		}
 		if got != want {
-			t.Errorf("record %d reached attempt %d, want %d", n, got, want)
+			j.T.Errorf("record %d reached attempt %d, want %d", n, got, want)
 		}
 	}
 }
 
-func (j *job) awaitLog(t *testing.T, text string) {
-	t.Helper()
-	testenv.Eventually(t, "the log says: "+text, func() bool { return j.Logs.Contains(text) })
-}
+func (j *job) isDone() bool { return j.Counts().Handled+j.Counts().DeadLetters >= int64(j.Produced) }
 
 func must[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {

@@ -71,7 +71,7 @@ func seventhDoes(t *testing.T, e *env, more step) *job {
 		}
 		return nil
 	})
-	return j.produce(t, 10)
+	return j.produce(10)
 }
 
 // inBatches makes the job's handler an ApplyBatch.
@@ -91,7 +91,7 @@ func unnamed(_ int, err error) error { return err }
 
 func wantOnlySeventhDead(t *testing.T, e *env, j *job) {
 	t.Helper()
-	j.start(t, e.pool(t, 2)).finish(t, seventh)
+	j.start(e.pool(t, 2)).finish(seventh)
 	e.wantEffects(t, 10, seventh)
 }
 
@@ -143,7 +143,7 @@ func handlerCannotEndTheTransaction(t *testing.T, e *env) {
 	each(t, e, cases, func(t *testing.T, e *env, end step) {
 		j := seventhDoes(t, e, end)
 		wantOnlySeventhDead(t, e, j)
-		if j.awaitLog(t, "must not commit or roll back"); j.Counts().Fenced > 0 {
+		if j.AwaitLog("must not commit or roll back"); j.Counts().Fenced > 0 {
 			t.Error("half a transaction committed")
 		}
 	})
@@ -171,7 +171,7 @@ func logsHoldNoValues(t *testing.T, e *env) {
 	each(t, e, cases, func(t *testing.T, e *env, fail step) {
 		j := seventhDoes(t, e, fail)
 		wantOnlySeventhDead(t, e, j)
-		if j.awaitLog(t, "offset="+strconv.Itoa(seventh)); strings.Contains(j.Logs.String(), "hunter2") {
+		if j.AwaitLog("offset=" + strconv.Itoa(seventh)); strings.Contains(j.Logs.String(), "hunter2") {
 			t.Error("the log holds the value")
 		}
 	})

@@ -91,14 +91,14 @@ func formerOwnerIsFenced(t *testing.T, e *env) {
 }
 
 func restoredRowIsAppliedAgain(t *testing.T, e *env) {
-	j := e.insertingJob(t).produce(t, 5).start(t, e.pool(t, 4))
-	j.finish(t)
+	j := e.insertingJob(t).produce(5).start(e.pool(t, 4))
+	j.finish()
 	token := e.Int(t, "SELECT token FROM pawl_progress WHERE group_id = ?", j.Name)
-	j.produce(t, 5).finish(t)
+	j.produce(5).finish()
 
 	e.Exec(t, "DELETE FROM effects WHERE run = ? AND n >= 5", e.run)
 	e.Exec(t, "UPDATE pawl_progress SET token = ?, watermark = 5 WHERE group_id = ?", token, j.Name)
-	j.produce(t, 5)
+	j.produce(5)
 	testenv.Eventually(t, "progress reaches the end", func() bool {
 		return e.Int(t, "SELECT watermark FROM pawl_progress WHERE group_id = ?", j.Name) == 15
 	})
@@ -251,7 +251,7 @@ func lostCommitIsAppliedOnce(t *testing.T, e *env) {
 			})
 			return nil
 		})
-		j.produce(t, 10).start(t, e.poolVia(t, proxy.Addr())).finish(t)
+		j.produce(10).start(e.poolVia(t, proxy.Addr())).finish()
 		e.wantEffects(t, 10)
 		testenv.Eventually(t, "the hooks run", func() bool { return hooks.Load() >= 10 })
 		if proxy.Faults() != 1 || j.Counts().Fenced != 0 || hooks.Load() != 10 {

@@ -11,8 +11,8 @@ import (
 
 func wantAllApplied(t *testing.T, e *env, j *job) {
 	t.Helper()
-	j.start(t, e.pool(t, 2)).finish(t)
-	e.wantEffects(t, j.produced)
+	j.start(e.pool(t, 2)).finish()
+	e.wantEffects(t, j.Produced)
 }
 
 func rowsLeftOpenAreClosed(t *testing.T, e *env) {
@@ -60,7 +60,7 @@ func nativeFlushesTheQueue(t *testing.T, e *env) {
 			return err
 		})
 	})
-	wantAllApplied(t, e, j.produceKeyed(t, 10, func(int) string { return "one key" }))
+	wantAllApplied(t, e, j.produceKeyed(10, func(int) string { return "one key" }))
 }
 
 func savepointUndoesPartOfAHandler(t *testing.T, e *env) {
@@ -78,7 +78,7 @@ func savepointUndoesPartOfAHandler(t *testing.T, e *env) {
 }
 
 func copyCommitsWithProgress(t *testing.T, e *env) {
-	j := e.job(t, nil).produce(t, 10)
+	j := e.job(t, nil).produce(10)
 	j.applyBatch = func(ctx context.Context, tx *tx, messages []message) error {
 		return tx.onNative(func(n native) error {
 			_, err := n.pgx.CopyFrom(ctx, pgx.Identifier{"effects"}, []string{"run", "n"}, pgx.CopyFromSlice(len(messages), func(i int) ([]any, error) {

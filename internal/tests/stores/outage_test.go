@@ -15,13 +15,13 @@ import (
 // the log says text.
 func wantToResume(t *testing.T, e *env, p *pool, text string, start func() (end func())) {
 	t.Helper()
-	j := e.insertingJob(t).produce(t, 5).start(t, p)
-	j.finish(t)
+	j := e.insertingJob(t).produce(5).start(p)
+	j.finish()
 	end := sync.OnceFunc(start())
 	defer end()
-	j.produce(t, 5).awaitLog(t, text)
+	j.produce(5).AwaitLog(text)
 	end()
-	j.finish(t)
+	j.finish()
 	e.wantEffects(t, 10)
 }
 
@@ -92,9 +92,9 @@ func networkOutageSpendsNothing(t *testing.T, e *env) {
 		})
 		j.options.Timeout = shortLimit
 		defer proxy.Up()
-		j.start(t, e.poolVia(t, proxy.Addr())).awaitLog(t, "level=ERROR")
+		j.start(e.poolVia(t, proxy.Addr())).AwaitLog("level=ERROR")
 		proxy.Up()
-		j.finish(t)
+		j.finish()
 		e.wantEffects(t, 10)
 	})
 }
@@ -140,10 +140,10 @@ func lockWaitSpendsNothing(t *testing.T, e *env) {
 		testenv.Check(t, outsider.exec(t.Context(), e.addSQL(), e.run, 1))
 		j := seventhDoes(t, e, func(ctx context.Context, e *env, tx *tx) error { return write(ctx, e, tx, 1) })
 		j.options.Timeout = 3 * time.Second
-		j.start(t, e.pool(t, 2))
+		j.start(e.pool(t, 2))
 		testenv.Eventually(t, "the others commit", func() bool { return j.Counts().Handled >= 9 })
 		testenv.Check(t, outsider.exec(t.Context(), "COMMIT"))
-		j.finish(t)
+		j.finish()
 		if e.wantEffects(t, 10); e.total(t, 1) != 2 {
 			t.Errorf("the total is %d, want 2", e.total(t, 1))
 		}
@@ -171,10 +171,10 @@ func deadlock(t *testing.T, e *env, second writer) {
 			return err
 		})
 		j.options.Timeout = time.Minute
-		jobs = append(jobs, j.produce(t, 1).start(t, e.pool(t, 2)))
+		jobs = append(jobs, j.produce(1).start(e.pool(t, 2)))
 	}
 	for _, j := range jobs {
-		j.finish(t)
+		j.finish()
 	}
 	if e.wantEffects(t, 2); e.total(t, 0) != 2 || e.total(t, 1) != 2 || holding.Load() < 3 {
 		t.Errorf("the totals are %d and %d after %d runs, want 2 and 2 after a deadlock", e.total(t, 0), e.total(t, 1), holding.Load())
@@ -195,10 +195,10 @@ func lockedTableSpendsNothing(t *testing.T, e *env) {
 	testenv.Check(t, outsider.exec(t.Context(), lock))
 	j := seventhDoes(t, e, queueing("INSERT INTO "+table+" VALUES (1)"))
 	j.options.Timeout = 3 * time.Second
-	j.start(t, e.open(t, e.Database, e.URL, 2))
+	j.start(e.open(t, e.Database, e.URL, 2))
 	testenv.Eventually(t, "the record fails", func() bool { return j.Counts().Failures > 0 })
 	testenv.Check(t, outsider.exec(t.Context(), unlock))
-	j.finish(t)
+	j.finish()
 	e.wantEffects(t, 10)
 }
 
@@ -209,7 +209,7 @@ func alteredTableSpendsNothing(t *testing.T, e *env) {
 		tx.Queue("SELECT * FROM " + table)
 		return nil
 	})
-	j.produce(t, 1).start(t, e.open(t, e.Database, e.URL, 1)).finish(t)
+	j.produce(1).start(e.open(t, e.Database, e.URL, 1)).finish()
 	e.Exec(t, "ALTER TABLE "+table+" ADD COLUMN later INT")
-	j.produce(t, 1).finish(t)
+	j.produce(1).finish()
 }

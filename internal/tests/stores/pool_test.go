@@ -20,7 +20,7 @@ import (
 // pool is a store and its pool, whatever the type of their transactions.
 type pool struct {
 	tables   *store.Store
-	consumer func(*testing.T, *job) (run func(context.Context) error)
+	consumer func(*job) rig.Consumer
 	// borrow takes a connection, as the application would.
 	borrow func(*testing.T) (conn native, release func())
 }
@@ -67,22 +67,22 @@ func newPool[T any](s *pawl.Store[T], wrap func(T) native) *pool {
 	return &pool{
 		// The fence and the takeover are tested below the public API too.
 		tables: (*store.Store)(reflect.ValueOf(s).Elem().FieldByName("tables").UnsafePointer()),
-		consumer: func(t *testing.T, j *job) func(context.Context) error {
-			c := rig.New(t, s, j.config)
-			if j.counts = c.Counts; j.applyBatch == nil {
+		consumer: func(j *job) rig.Consumer {
+			c := rig.New(j.T, s, j.config)
+			if j.applyBatch == nil {
 				pawl.Apply(c, j.Topic, func(ctx context.Context, typed *pawl.Tx[T], m message) error {
-					j.saw(m)
+					j.runs.Begin(m)
 					return j.apply(ctx, erase(typed), m)
 				}, j.options)
-				return c.Run
+				return c
 			}
 			pawl.ApplyBatch(c, j.Topic, func(ctx context.Context, typed *pawl.Tx[T], messages []message) error {
 				for _, m := range messages {
-					j.saw(m)
+					j.runs.Begin(m)
 				}
 				return j.applyBatch(ctx, erase(typed), messages)
 			}, j.options)
-			return c.Run
+			return c
 		},
 	}
 }

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/pawl/pawl/internal/store"
+	"github.com/pawl/pawl/internal/testkit/rig"
 	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
@@ -67,18 +67,6 @@ func instancesMigrateTogether(t *testing.T, e *env) {
 	}
 }
 
-// wantRunError checks that Run gives up by itself, and says why.
-func wantRunError(t *testing.T, p *pool, j *job, text string) error {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	err := p.consumer(t, j)(ctx)
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Fatalf("Run returned %v, want an error with %q", err, text)
-	}
-	return err
-}
-
 func schemaVersionDecidesWhoMayRun(t *testing.T, e *env) {
 	e = e.private(t)
 	p := e.pool(t, 4)
@@ -86,15 +74,15 @@ func schemaVersionDecidesWhoMayRun(t *testing.T, e *env) {
 	e.Exec(t, "DELETE FROM pawl_migrations")
 	skipping := e.insertingJob(t)
 	skipping.config.SkipMigrations = true
-	_ = wantRunError(t, p, skipping, "pawl migrate")
+	_ = rig.WantRunError(t, p.consumer(skipping).Run, "pawl migrate")
 
 	e.Exec(t, "INSERT INTO pawl_migrations (version, oldest_reader) VALUES (1, 1), (999, 1)")
 	e.Exec(t, "ALTER TABLE pawl_progress ADD COLUMN later INT")
-	skipping.produce(t, 3).start(t, p).finish(t)
+	skipping.produce(3).start(p).finish()
 	e.wantEffects(t, 3)
 
 	e.Exec(t, "INSERT INTO pawl_migrations (version, oldest_reader) VALUES (1000, 1000)")
-	if err := wantRunError(t, p, e.insertingJob(t), "upgrade"); !errors.Is(err, store.ErrNewerSchema) {
+	if err := rig.WantRunError(t, p.consumer(e.insertingJob(t)).Run, "upgrade"); !errors.Is(err, store.ErrNewerSchema) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -104,7 +92,7 @@ func accountThatMayNotMigrateIsTold(t *testing.T, e *env) {
 	d.Exec(t, "CREATE TABLE unrelated (id INT)")
 	// MySQL does not tell such an account whether a table exists.
 	text := map[string]string{"postgres": "pawl migrate", "mysql": "pawl_migrations"}[d.Kind]
-	_ = wantRunError(t, e.open(t, d, d.DMLUser(t), 2), e.insertingJob(t), text)
+	_ = rig.WantRunError(t, e.open(t, d, d.DMLUser(t), 2).consumer(e.insertingJob(t)).Run, text)
 }
 
 func wrongPasswordIsNamed(t *testing.T, e *env) {
@@ -112,7 +100,7 @@ func wrongPasswordIsNamed(t *testing.T, e *env) {
 	wrong := e.changeURL(t, func(u *url.URL) { u.User = url.UserPassword(u.User.Username(), password) })
 	text := map[string]string{"postgres": "authentication failed", "mysql": "Access denied"}[e.Kind]
 	j := e.insertingJob(t)
-	if err := wantRunError(t, e.open(t, e.Database, wrong, 2), j, text); strings.Contains(err.Error()+j.Logs.String(), password) {
+	if err := rig.WantRunError(t, e.open(t, e.Database, wrong, 2).consumer(j).Run, text); strings.Contains(err.Error()+j.Logs.String(), password) {
 		t.Errorf("the password shows: %v", err)
 	}
 }
@@ -120,10 +108,10 @@ func wrongPasswordIsNamed(t *testing.T, e *env) {
 func unreachableServerIsNamed(t *testing.T, e *env) {
 	proxy := testenv.NewProxy(t, e.Addr)
 	proxy.Down()
-	j := e.insertingJob(t).produce(t, 3).start(t, e.poolVia(t, proxy.Addr()))
-	j.awaitLog(t, proxy.Addr())
+	j := e.insertingJob(t).produce(3).start(e.poolVia(t, proxy.Addr()))
+	j.AwaitLog(proxy.Addr())
 	proxy.Up()
-	j.finish(t)
+	j.finish()
 	if warned, want := j.Logs.Count("not pipelined"), map[string]int{"mysql-plain": 1}[e.name]; warned != want {
 		t.Errorf("the cost of a plain DSN was logged %d times, want %d", warned, want)
 	}

@@ -5,13 +5,13 @@ import (
 	"database/sql/driver"
 	"fmt"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"modernc.org/sqlite"
 
+	"github.com/pawl/pawl/internal/testkit/rig"
 	"github.com/pawl/pawl/internal/testkit/testenv"
 )
 
@@ -62,7 +62,7 @@ func TestEndlessContinuationsMeetTheTimeLimit(t *testing.T) {
 		return again(0)
 	})
 	j.options.Timeout = shortLimit
-	j.produce(t, 1).start(t, e.pool(t, 2)).finish(t, 0)
+	j.produce(1).start(e.pool(t, 2)).finish(0)
 }
 
 func statementsThatAreSlowOnlyTogetherSpendNothing(t *testing.T, e *env) {
@@ -72,13 +72,11 @@ func statementsThatAreSlowOnlyTogetherSpendNothing(t *testing.T, e *env) {
 		return nil
 	})
 	j.options.Timeout = 2 * time.Second
-	wantAllApplied(t, e, j.produce(t, 8))
+	wantAllApplied(t, e, j.produce(8))
 }
 
 func stuckHandlerKeepsItsKeyAndNoConnection(t *testing.T, e *env) {
-	released := make(chan struct{})
-	release := sync.OnceFunc(func() { close(released) })
-	defer release()
+	held := rig.NewGate(t)
 	var copies atomic.Int64
 	j := e.job(t, func(ctx context.Context, tx *tx, m message) error {
 		if e.insert(tx, m.Value); m.Value != seventh {
@@ -86,7 +84,7 @@ func stuckHandlerKeepsItsKeyAndNoConnection(t *testing.T, e *env) {
 		}
 		copies.Add(1)
 		return tx.onNative(func(n native) error {
-			<-released
+			held.Pass()
 			_ = n.exec(context.WithoutCancel(ctx), e.insertSQL(), e.run, 77)
 			// If the database was slow to answer meanwhile, the record runs again for free.
 			return errBoom
@@ -94,14 +92,14 @@ func stuckHandlerKeepsItsKeyAndNoConnection(t *testing.T, e *env) {
 	})
 	j.options.Timeout = shortLimit
 	// The last record shares the stuck one's key, and there is one connection.
-	j.produce(t, 10).produceKeyed(t, 1, func(int) string { return strconv.Itoa(seventh) }).start(t, e.pool(t, 1))
+	j.produce(10).produceKeyed(1, func(int) string { return strconv.Itoa(seventh) }).start(e.pool(t, 1))
 	testenv.Eventually(t, "the others commit", func() bool { return j.Counts().Handled >= 9 && j.Counts().Stuck == 1 })
-	j.produce(t, 1)
+	j.produce(1)
 	testenv.Eventually(t, "a later record commits", func() bool { return j.Counts().Handled >= 10 })
 	if e.wantEffects(t, 12, seventh, 10); copies.Load() != 1 {
 		t.Errorf("%d copies of the stuck handler ran", copies.Load())
 	}
-	release()
-	j.finish(t, seventh)
+	held.Open()
+	j.finish(seventh)
 	e.wantEffects(t, 12, seventh)
 }

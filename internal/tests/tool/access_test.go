@@ -143,11 +143,9 @@ func TestAnAccountWithRightsOnlyToItsOwnTopicsIsEnough(t *testing.T) {
 	allow(kadm.NewACLs().Topics(w.Topic))
 	allow(kadm.NewACLs().Groups(w.Name))
 	secureEnv(w, secure, account)
-	config := w.Config(secure.Opts(account)...)
-	config.Brokers = []string{secure.Addr}
-	m := w.call(config, func(context.Context, pawl.Message[[]byte]) error { return nil })
+	m := w.call(w.ConfigAt(secure.Addr, secure.Opts(account)...), func(context.Context, *pawl.Writes, pawl.Message[[]byte]) error { return nil })
 	w.produce("good", 3)
-	w.awaitCommitted(3)
+	w.AwaitCommitted(w.Topic, 3)
 
 	// The watch outlasts the consumer's next look for its replay topic.
 	w.ok("doctor --watch 3s --admin "+m.admin, "No findings", "Dead letters were not checked")

@@ -18,13 +18,13 @@ import (
 )
 
 func (w *world) findings(flags string) (names []string) {
-	w.t.Helper()
+	w.T.Helper()
 	r := w.pawl("doctor --json " + flags)
-	w.t.Log(r)
-	for _, f := range lines[struct{ Finding string }](w.t, r) {
+	w.T.Log(r)
+	for _, f := range lines[struct{ Finding string }](w.T, r) {
 		names = append(names, f.Finding)
 	}
-	r.want(w.t, min(len(names), 1))
+	r.want(w.T, min(len(names), 1))
 	return names
 }
 
@@ -52,17 +52,17 @@ func (m member) get(t *testing.T, path string) string {
 func TestAHealthyGroupGetsNoFindingUnderALoadTestOrIdle(t *testing.T) {
 	onEveryStore(t, 3, func(t *testing.T, w *world) {
 		admin := " --admin " + w.start().admin
-		w.awaitCommitted(0)
+		w.AwaitCommitted(w.Topic, 0)
 		// On a machine that other tests starve, a faster group's lag does grow.
 		rate, load := rig.Scale[int64](10, 500), make(chan result, 1)
 		go func() {
 			load <- w.pawl("loadtest --json --yes --duration 8s --drain 1m --template {{.Seq}} --topic "+w.Topic+admin, fmt.Sprint("--rate=", rate))
 		}()
-		testenv.Eventually(t, "the load", func() bool { return w.applied() > 0 })
+		w.Until("the load", func() bool { return w.Rows("applied") > 0 })
 		busy := w.findings("--watch 6s" + admin)
 		(<-load).wantLoaded(t, 8*rate)
 		testenv.Equal(t, "findings while busy", busy, nil)
-		testenv.Equal(t, "distinct rows", w.db.Int(t, "SELECT COUNT(DISTINCT v) FROM applied"), 8*rate)
+		testenv.Equal(t, "distinct rows", w.DB.Int(t, "SELECT COUNT(DISTINCT v) FROM applied"), 8*rate)
 		w.ok("doctor --watch 1s"+admin, "1 member, 3 partitions, lag 0", "No findings")
 	})
 }
@@ -72,12 +72,12 @@ func TestDoctorComparesKafkaWithTheStore(t *testing.T) {
 	w := newWorld(t, testenv.SQLite(t), 1)
 	m := w.start()
 	w.produce("good", 5)
-	w.awaitCommitted(5)
-	m.stop()
+	w.AwaitCommitted(w.Topic, 5)
+	m.Stop()
 	w.produce("good", 1)
-	w.db.Exec(t, "UPDATE pawl_progress SET watermark = 2")
+	w.DB.Exec(t, "UPDATE pawl_progress SET watermark = 2")
 	w.pawl("doctor --watch 1s").want(t, 1, "Kafka has 5, from pawl, and the database 2", "nothing consumes them")
-	testenv.Equal(t, "the row afterwards", w.db.Int(t, "SELECT watermark FROM pawl_progress"), 2)
+	testenv.Equal(t, "the row afterwards", w.DB.Int(t, "SELECT watermark FROM pawl_progress"), 2)
 	w.env["PAWL_DB"] = testenv.SQLite(t).URL
 	testenv.Equal(t, "findings", w.findings("--watch 1s"), []string{"schema_behind", "no_members"})
 	w.ok("migrate --yes")
@@ -88,20 +88,18 @@ func TestDoctorComparesKafkaWithTheStore(t *testing.T) {
 func TestDoctorAndLoadTestNameAStuckHandler(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, nil, 1)
-	config := w.Config()
-	config.Grace = time.Millisecond
-	m := w.call(config, func(context.Context, pawl.Message[[]byte]) error {
+	m := w.call(w.Hasty(), func(context.Context, *pawl.Writes, pawl.Message[[]byte]) error {
 		<-t.Context().Done()
 		return nil
 	}, pawl.Options[[]byte]{Timeout: 100 * time.Millisecond})
 	w.Kafka.Produce(t, w.Record("order-7", "v"))
-	testenv.Eventually(t, "the handler to be stuck", func() bool { return m.Status().Topic(w.Topic).Counts.Stuck > 0 })
+	w.Until("the handler to be stuck", func() bool { return m.Status().Topic(w.Topic).Counts.Stuck > 0 })
 	w.pawl("doctor --watch 1s --admin "+m.admin).want(t, 1, "is stuck", "0:0 (key order-7)")
 	w.pawl("loadtest --yes --rate 5 --duration 1s --drain 0s --template x --topic "+w.Topic+" --admin "+m.admin).want(t, 1, "still not done", "stuck")
 }
 
 func TestTheToolWorksOnAGroupThatDoesNotUsePawl(t *testing.T) {
-	onBothProtocols(t, func(t *testing.T, protocol []kgo.Opt) {
+	rig.EachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
 		if protocol != nil {
 			testenv.RealKafka(t) // The fake describes such a group's assignments without topic names.
 		}
@@ -118,14 +116,14 @@ func TestTheToolWorksOnAGroupThatDoesNotUsePawl(t *testing.T) {
 			}
 		}()
 		w.produce("good", 20)
-		w.awaitCommitted(20)
+		w.AwaitCommitted(w.Topic, 20)
 		w.pawl(load).wantLoaded(t, 100)
 		w.ok("doctor --watch 1s", "1 member, 2 partitions", "No findings")
 		w.pawl("dlt replay --yes").want(t, 4, "only a pawl consumer")
 		client.Close()
 		<-polled
 		w.ok("offsets reset --yes --to earliest --topic " + w.Topic)
-		for _, commit := range w.Kafka.Committed(t, w.Name, w.Topic) {
+		for _, commit := range w.Committed() {
 			testenv.Equal(t, "the commit", []any{commit.At, commit.Metadata}, []any{int64(0), ""})
 		}
 	})

@@ -24,8 +24,8 @@ func TestListingStreamsInConstantMemory(t *testing.T) {
 	}
 	w := newWorld(t, testenv.SQLite(t), 1)
 	m := w.start()
-	w.awaitCommitted(0)
-	m.stop()
+	w.AwaitCommitted(w.Topic, 0)
+	m.Stop()
 	w.Kafka.CreateTopic(t, w.Topic+".DLT", 4)
 	// Either way the letters add up to far more than the limit.
 	count, padding := rig.Scale(40_000, 1_000_000), make([]byte, rig.Scale(8000, 200))

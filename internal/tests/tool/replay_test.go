@@ -23,7 +23,7 @@ import (
 )
 
 func (w *world) replays(condition string) int64 {
-	return w.db.Int(w.t, "SELECT COUNT(*) FROM pawl_replays WHERE "+condition)
+	return w.DB.Int(w.T, "SELECT COUNT(*) FROM pawl_replays WHERE "+condition)
 }
 
 const queued, done = "state = 1", "state = 2"
@@ -33,7 +33,7 @@ func (w *world) bystander() *atomic.Int64 {
 	var seen atomic.Int64
 	config := w.Config()
 	config.Group = testenv.Name("bystander")
-	w.call(config, func(context.Context, pawl.Message[[]byte]) error {
+	w.call(config, func(context.Context, *pawl.Writes, pawl.Message[[]byte]) error {
 		seen.Add(1)
 		return nil
 	})
@@ -47,9 +47,9 @@ func TestAReplayIsExactThroughKillsOfTheToolAndTheConsumer(t *testing.T) {
 		seen, broken := w.bystander(), w.start()
 		w.produce("good", good)
 		w.produce("bad", bad)
-		w.awaitCommitted(good + bad)
+		w.AwaitCommitted(w.Topic, good+bad)
 		w.awaitLetters(map[string]int{"open": bad})
-		broken.stop()
+		broken.Stop()
 		// The relay may send a dead letter twice.
 		for _, r := range w.Kafka.ReadAll(t, w.Topic+".DLT")[:10] {
 			w.Kafka.ProduceTo(t, &kgo.Record{Topic: r.Topic, Partition: r.Partition, Key: r.Key, Value: r.Value, Headers: r.Headers})
@@ -58,12 +58,12 @@ func TestAReplayIsExactThroughKillsOfTheToolAndTheConsumer(t *testing.T) {
 		// This leaves a replay half done even if the kill below comes too late.
 		w.ok("dlt replay --yes --offset 1:0-99", "Queued 100")
 		kill := w.spawn("tool", "dlt", "replay", "--yes")
-		testenv.Eventually(t, "the tool to write", func() bool { return w.replays(queued) > 100 })
+		w.Until("the tool to write", func() bool { return w.replays(queued) > 100 })
 		kill()
 		t.Logf("the tool was killed at %d of %d", w.replays(queued), bad)
 
 		kill = w.spawn("consumer", w.Topic, w.insert())
-		testenv.Eventually(t, "the consumer to apply replays", func() bool { return w.replays(done) > 20 })
+		w.Until("the consumer to apply replays", func() bool { return w.replays(done) > 20 })
 		kill()
 		if w.replays(queued) == 0 {
 			t.Fatal("the consumer was done before it was killed")
@@ -81,12 +81,12 @@ func TestAReplayIsExactThroughKillsOfTheToolAndTheConsumer(t *testing.T) {
 		for _, r := range results {
 			r.want(t, 0)
 		}
-		leaving.stop()
+		leaving.Stop()
 		w.awaitLetters(map[string]int{"replayed": bad + 10})
 		w.ok("dlt replay --yes", "nothing was changed")
-		testenv.Equal(t, "rows", w.applied(), good+bad)
-		testenv.Equal(t, "distinct rows", w.db.Int(t, "SELECT COUNT(DISTINCT v) FROM applied"), good+bad)
-		testenv.Eventually(t, "the other group", func() bool { return seen.Load() >= good+bad })
+		testenv.Equal(t, "rows", w.Rows("applied"), good+bad)
+		testenv.Equal(t, "distinct rows", w.DB.Int(t, "SELECT COUNT(DISTINCT v) FROM applied"), good+bad)
+		w.Until("the other group", func() bool { return seen.Load() >= good+bad })
 		testenv.Equal(t, "records that the other group saw", seen.Load(), good+bad)
 		testenv.Equal(t, "records in the topic", len(w.Kafka.ReadAll(t, w.Topic)), good+bad)
 	})
@@ -96,7 +96,7 @@ func TestOperatorsAtOnceQueueEachRecordOnce(t *testing.T) {
 	onEveryStore(t, 1, func(t *testing.T, w *world) {
 		const count = 600
 		w.start()
-		w.awaitCommitted(0)
+		w.AwaitCommitted(w.Topic, 0)
 		w.Kafka.CreateTopic(t, w.Topic+".DLT", 1)
 		var records []*kgo.Record
 		for i := range int64(count) {
@@ -115,8 +115,8 @@ func TestOperatorsAtOnceQueueEachRecordOnce(t *testing.T) {
 				r.want(t, 0)
 			}
 		}
-		testenv.Eventually(t, "the replays", func() bool { return w.replays(done) == count })
-		testenv.Equal(t, "rows", w.applied(), count)
+		w.Until("the replays", func() bool { return w.replays(done) == count })
+		testenv.Equal(t, "rows", w.Rows("applied"), count)
 	})
 }
 
@@ -128,7 +128,7 @@ func TestAReplayIsTheOriginalRecordAndItsHeadersNeverGrow(t *testing.T) {
 			var w *world
 			var mu sync.Mutex
 			var seen []string
-			handle := func(_ context.Context, m pawl.Message[[]byte]) error {
+			handle := func(_ context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error {
 				mu.Lock()
 				defer mu.Unlock()
 				own := slices.DeleteFunc(slices.Clone(m.Headers), func(h pawl.Header) bool { return h.Key == "pawl-id" })
@@ -137,10 +137,7 @@ func TestAReplayIsTheOriginalRecordAndItsHeadersNeverGrow(t *testing.T) {
 			}
 			if kind == "store" {
 				w = newWorld(t, testenv.SQLite(t), 1)
-				tables, _ := rig.SQLStore(t, w.db, w.db.URL)
-				consumer := rig.New(t, tables, w.Config())
-				pawl.Call(consumer, w.Topic, func(ctx context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error { return handle(ctx, m) })
-				run(w, consumer)
+				w.Start(rig.Call, handle)
 			} else {
 				w = newWorld(t, nil, 1)
 				w.call(w.Config(), handle)
@@ -148,12 +145,12 @@ func TestAReplayIsTheOriginalRecordAndItsHeadersNeverGrow(t *testing.T) {
 			r := w.Record("k", "bad")
 			r.Headers = []kgo.RecordHeader{{Key: "trace", Value: []byte("1")}}
 			w.Kafka.Produce(t, r)
-			w.awaitCommitted(1)
+			w.AwaitCommitted(w.Topic, 1)
 
 			const rounds = 50
 			var dead []*kgo.Record
 			for round := 0; ; round++ {
-				dead = w.Kafka.AwaitRecords(t, w.Topic+".DLT", round+1)
+				dead = w.AwaitDeadLetters(round + 1)
 				if round == rounds {
 					break
 				}
@@ -178,7 +175,7 @@ func TestACorrectedValueIsAppliedAndADiscardIsRemembered(t *testing.T) {
 	onEveryStore(t, 1, func(t *testing.T, w *world) {
 		w.start()
 		w.produce("bad", 3)
-		w.awaitCommitted(3)
+		w.AwaitCommitted(w.Topic, 3)
 		w.awaitLetters(map[string]int{"open": 3})
 		w.ok("dlt list", "3 dead letters", "no such customer", "key-2")
 		w.ok("dlt show 0:1", "bad-1", "group "+w.Name)
@@ -194,7 +191,7 @@ func TestACorrectedValueIsAppliedAndADiscardIsRemembered(t *testing.T) {
 		w.pawl("dlt replay --key key-1 --value-file", file).want(t, 0, "Queued 1 dead letter")
 		w.ok("dlt discard --key key-0", "Discarded 1 dead letter")
 		w.awaitLetters(map[string]int{"open": 1, "replayed": 1, "discarded": 1})
-		testenv.Equal(t, "applied", w.db.Strings(t, "SELECT v FROM applied"), []string{"corrected"})
+		testenv.Equal(t, "applied", w.DB.Strings(t, "SELECT v FROM applied"), []string{"corrected"})
 		w.pawl("doctor --watch 1s").want(t, 1, "Dead letters that nobody handles", "has 1 open")
 		w.ok("dlt discard")
 		w.ok("doctor --watch 1s", "No findings")
@@ -205,7 +202,7 @@ func TestOnlyTheGroupsOwnLettersAreReplayed(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, testenv.SQLite(t), 1)
 	w.start()
-	w.awaitCommitted(0)
+	w.AwaitCommitted(w.Topic, 0)
 	w.Kafka.CreateTopic(t, w.Topic+".DLT", 1)
 	from := func(value string, origin deadletter.Origin) *kgo.Record {
 		return &kgo.Record{Topic: w.Topic + ".DLT", Value: []byte(value), Headers: deadletter.Headers(nil, origin, false)}
@@ -224,15 +221,15 @@ func TestOnlyTheGroupsOwnLettersAreReplayed(t *testing.T) {
 	w.pawl("dlt replay --yes --offset 0:0-3").want(t, 4, "choose one with --dlt-topic")
 	w.ok("dlt replay --yes --offset 0:0-3 --dlt-topic "+w.Topic+".DLT", "Queued 1 dead letter")
 	w.awaitApplied(2)
-	testenv.Equal(t, "applied", w.db.Strings(t, "SELECT v FROM applied ORDER BY v"), []string{"of no group", "own"})
+	testenv.Equal(t, "applied", w.DB.Strings(t, "SELECT v FROM applied ORDER BY v"), []string{"of no group", "own"})
 }
 
 func TestAGroupWithoutAStoreGetsReplaysThroughItsOwnTopic(t *testing.T) {
-	onBothProtocols(t, func(t *testing.T, protocol []kgo.Opt) {
+	rig.EachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
 		w := newWorld(t, nil, 2)
 		var handled atomic.Int64
 		seen := w.bystander()
-		m := w.call(w.Config(protocol...), func(_ context.Context, m pawl.Message[[]byte]) error {
+		m := w.call(w.Config(protocol...), func(_ context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error {
 			err := w.judge(m)
 			if err == nil {
 				handled.Add(1)
@@ -240,7 +237,7 @@ func TestAGroupWithoutAStoreGetsReplaysThroughItsOwnTopic(t *testing.T) {
 			return err
 		})
 		w.produce("bad", 10)
-		w.awaitCommitted(10)
+		w.AwaitCommitted(w.Topic, 10)
 		replayTopic := deadletter.ReplayTopic(w.Name, w.Topic)
 		t.Cleanup(func() { _, _ = w.Kafka.Admin.DeleteTopics(context.Background(), replayTopic) })
 		if shown := m.get(t, "/status.json") + m.get(t, "/metrics"); strings.Contains(shown, replayTopic) {
@@ -252,13 +249,13 @@ func TestAGroupWithoutAStoreGetsReplaysThroughItsOwnTopic(t *testing.T) {
 		w.ok("dlt replay --yes", "Queued 9", replayTopic)
 		w.ok("dlt replay --yes", "nothing was changed")
 		w.awaitLetters(map[string]int{string(letters.Replayed): 9, string(letters.Discarded): 1})
-		testenv.Eventually(t, "the replays", func() bool {
+		w.Until("the replays", func() bool {
 			time.Sleep(100 * time.Millisecond)
 			rows := lines[offsets](t, w.ok("offsets show --json"))
 			return len(rows) == 4 && !slices.ContainsFunc(rows, func(row offsets) bool { return row.Lag > 0 })
 		})
 		testenv.Equal(t, "handled", handled.Load(), 9)
-		testenv.Eventually(t, "the other group", func() bool { return seen.Load() >= 10 })
+		w.Until("the other group", func() bool { return seen.Load() >= 10 })
 		testenv.Equal(t, "records that the other group saw", seen.Load(), 10)
 		w.ok("doctor --watch 1s --admin "+m.admin, "No findings")
 	})
@@ -267,26 +264,26 @@ func TestAGroupWithoutAStoreGetsReplaysThroughItsOwnTopic(t *testing.T) {
 func TestAWaitingReplayIsTakenOnceAndAStaleDecisionChangesNothing(t *testing.T) {
 	onEveryStore(t, 1, func(t *testing.T, w *world) {
 		m := w.start()
-		w.awaitCommitted(0)
+		w.AwaitCommitted(w.Topic, 0)
 		w.Kafka.CreateTopic(t, w.Topic+".DLT", 1)
 		w.Kafka.Produce(t, w.letter(7, "k", "failed"), w.letter(8, "k", "failed"))
 		w.ok("dlt discard --yes --offset 0:1")
-		tables, _ := rig.SQLStore(t, w.db, w.db.URL)
+		tables, _ := rig.SQLStore(t, w.DB, w.DB.URL)
 		ofGroup := store.Topic{Group: w.Name, Name: w.Topic}
 		stale := store.Decision{Topic: ofGroup, State: store.ReplayQueued, Replay: store.Replay{Ticket: 1, Body: []byte("stale")}}
 		var ticket int64
-		testenv.Check(t, w.db.DB.QueryRowContext(t.Context(), "SELECT origin, ticket FROM pawl_replays").Scan(&stale.Origin, &ticket))
+		testenv.Check(t, w.DB.DB.QueryRowContext(t.Context(), "SELECT origin, ticket FROM pawl_replays").Scan(&stale.Origin, &ticket))
 
 		w.ok("pause --yes")
-		testenv.Eventually(t, "the pause", func() bool { return m.Status().Topic(w.Topic).Paused })
+		w.Until("the pause", func() bool { return m.Status().Topic(w.Topic).Paused })
 		// The read that finds the second replay also finds the first again.
 		for i := range 2 {
 			w.ok(fmt.Sprint("dlt replay --yes --state open,discarded --offset 0:", i), "Queued 1")
-			testenv.Eventually(t, "the replay to be taken", func() bool { return m.Status().Topic(w.Topic).Partitions[0].Buffered > i })
+			w.Until("the replay to be taken", func() bool { return m.Status().Topic(w.Topic).Partitions[0].Buffered > i })
 		}
 		w.ok("resume --yes")
 		w.awaitLetters(map[string]int{"replayed": 2})
-		testenv.Equal(t, "rows", w.applied(), 2)
+		testenv.Equal(t, "rows", w.Rows("applied"), 2)
 
 		// These operators looked before there was a row, and while it was discarded.
 		for _, stale.Replaces = range []int64{0, ticket} {

@@ -2,7 +2,6 @@ package tool
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -22,17 +21,17 @@ type offsets struct{ Kafka, Store, Lag int64 }
 func TestAPauseHoldsAcrossARestartUntilResumed(t *testing.T) {
 	onEveryStore(t, 2, func(t *testing.T, w *world) {
 		m := w.start()
-		w.awaitCommitted(0)
+		w.AwaitCommitted(w.Topic, 0)
 		w.pawl("pause --yes --topic other").want(t, 4, "does not read other")
 		w.pawl("pause --yes --group other").want(t, 4, "no progress")
 		w.ok("pause --yes", "Paused "+w.Topic)
-		testenv.Eventually(t, "the pause", func() bool { return m.Status().Topic(w.Topic).Paused })
+		w.Until("the pause", func() bool { return m.Status().Topic(w.Topic).Paused })
 		w.produce("good", 10)
-		m.stop()
+		m.Stop()
 		m = w.start()
-		testenv.Eventually(t, "the records to be fetched", func() bool { return m.Status().Topic(w.Topic).BufferedBytes > 0 })
+		w.Until("the records to be fetched", func() bool { return m.Status().Topic(w.Topic).BufferedBytes > 0 })
 		testenv.Equal(t, "findings", w.findings("--watch 1s"), []string{"paused"})
-		testenv.Equal(t, "rows while paused", w.applied(), 0)
+		testenv.Equal(t, "rows while paused", w.Rows("applied"), 0)
 		w.ok("resume --yes", "Resumed")
 		w.awaitApplied(10)
 	})
@@ -42,7 +41,7 @@ func TestASkipDeadLettersARecordOrItsReplayAndFreesTheKey(t *testing.T) {
 	onEveryStore(t, 1, func(t *testing.T, w *world) {
 		w.start()
 		w.Kafka.Produce(t, w.Record("k", "first"), w.Record("k", "retry"), w.Record("k", "second"))
-		w.awaitCommitted(1)
+		w.AwaitCommitted(w.Topic, 1)
 		testenv.Equal(t, "findings", w.findings("--watch 1s"), []string{"partition_stalled"})
 		w.pawl("skip 0:0 --yes").want(t, 4, "done already")
 		w.pawl("skip 0:3 --yes").want(t, 4, "does not exist")
@@ -54,12 +53,12 @@ func TestASkipDeadLettersARecordOrItsReplayAndFreesTheKey(t *testing.T) {
 
 		failures := w.failures.Load()
 		w.ok("dlt replay --yes")
-		testenv.Eventually(t, "the replay to fail", func() bool { return w.failures.Load() > failures })
+		w.Until("the replay to fail", func() bool { return w.failures.Load() > failures })
 		w.Kafka.Produce(t, w.Record("k", "third"))
 		w.ok("skip 0:1 --yes")
 		w.awaitApplied(3)
 		w.awaitLetters(map[string]int{"open": 1, "superseded": 1})
-		testenv.Eventually(t, "the skips to be forgotten", func() bool { return w.db.Int(t, "SELECT COUNT(*) FROM pawl_skips") == 0 })
+		w.Until("the skips to be forgotten", func() bool { return w.DB.Int(t, "SELECT COUNT(*) FROM pawl_skips") == 0 })
 	})
 }
 
@@ -72,10 +71,10 @@ func TestAResetMovesAStoppedGroupInItsStoreAndInKafka(t *testing.T) {
 			w.Kafka.Produce(t, r)
 		}
 		m := w.start()
-		w.awaitCommitted(10)
+		w.AwaitCommitted(w.Topic, 10)
 		reset := "offsets reset --topic " + w.Topic
 		w.pawl(reset+" --yes --to earliest").want(t, 4, "is live")
-		m.stop()
+		m.Stop()
 		w.pawl(reset+" --to earliest").want(t, 4, "applies 10 offsets again")
 		w.pawl(reset+" --yes --to 11").want(t, 4, "outside")
 		w.pawl(reset+" --yes --to 1 --partition 1").want(t, 4, "no partition 1")
@@ -89,8 +88,8 @@ func TestAResetMovesAStoppedGroupInItsStoreAndInKafka(t *testing.T) {
 			testenv.Equal(t, step.to, lines[offsets](t, w.ok("offsets show --json")), []offsets{{step.want, step.want, 10 - step.want}})
 		}
 		w.start()
-		w.awaitCommitted(10)
-		testenv.Equal(t, "rows", w.applied(), 13)
+		w.AwaitCommitted(w.Topic, 10)
+		testenv.Equal(t, "rows", w.Rows("applied"), 13)
 	})
 }
 
@@ -98,9 +97,9 @@ func TestARewindCancelsReplaysAndHidesNoNewDeadLetter(t *testing.T) {
 	onEveryStore(t, 1, func(t *testing.T, w *world) {
 		m := w.start()
 		w.produce("bad", 2)
-		w.awaitCommitted(2)
+		w.AwaitCommitted(w.Topic, 2)
 		w.awaitLetters(map[string]int{"open": 2})
-		m.stop()
+		m.Stop()
 		w.ok("dlt discard --yes --key key-0")
 		w.ok("dlt replay --yes")
 		w.ok("offsets reset --yes --to earliest --topic " + w.Topic)
@@ -111,23 +110,23 @@ func TestARewindCancelsReplaysAndHidesNoNewDeadLetter(t *testing.T) {
 }
 
 func TestAResetMovesAGroupWithoutAStore(t *testing.T) {
-	onBothProtocols(t, func(t *testing.T, protocol []kgo.Opt) {
+	rig.EachProtocol(t, func(t *testing.T, protocol ...kgo.Opt) {
 		w := newWorld(t, nil, 1)
 		// This is set for some other group.
 		w.env["PAWL_DB"] = testenv.SQLite(t).URL
 		var calls atomic.Int64
-		count := func(context.Context, pawl.Message[[]byte]) error {
+		count := func(context.Context, *pawl.Writes, pawl.Message[[]byte]) error {
 			calls.Add(1)
 			return nil
 		}
 		w.produce("good", 5)
 		m := w.call(w.Config(protocol...), count)
-		w.awaitCommitted(5)
-		m.stop()
+		w.AwaitCommitted(w.Topic, 5)
+		m.Stop()
 		w.ok("offsets reset --yes --to 3 --topic " + w.Topic)
 		testenv.Equal(t, "offsets", lines[offsets](t, w.ok("offsets show --json")), []offsets{{Kafka: 3, Lag: 2}})
 		w.call(w.Config(protocol...), count)
-		w.awaitCommitted(5)
+		w.AwaitCommitted(w.Topic, 5)
 		testenv.Equal(t, "calls", calls.Load(), 7)
 	})
 }
@@ -135,21 +134,18 @@ func TestAResetMovesAGroupWithoutAStore(t *testing.T) {
 func TestRefusedRecordsAreListedRetriedAndDropped(t *testing.T) {
 	onEveryStore(t, 1, func(t *testing.T, w *world) {
 		out := w.Kafka.Topic(t, 1, "max.message.bytes=1000")
-		store, _ := rig.SQLStore(t, w.db, w.db.URL)
-		consumer := rig.New(t, store, w.Config())
-		pawl.Apply(consumer, w.Topic, func(_ context.Context, tx *pawl.Tx[*sql.Tx], m pawl.Message[[]byte]) error {
+		w.Start(rig.Apply, func(_ context.Context, tx *pawl.Writes, m pawl.Message[[]byte]) error {
 			return tx.Publish(out, m.Key, m.Value)
 		})
-		run(w, consumer)
 		var incompressible string
 		for range 500 {
 			incompressible += testenv.Name("")
 		}
 		w.Kafka.Produce(t, w.Record("k", incompressible), w.Record("k", "behind"))
-		testenv.Eventually(t, "the refusal", func() bool {
-			return w.pawl("migrate status --json").code == 0 && w.db.Int(t, "SELECT COUNT(*) FROM pawl_outbox_held") == 2
+		w.Until("the refusal", func() bool {
+			return w.pawl("migrate status --json").code == 0 && w.DB.Int(t, "SELECT COUNT(*) FROM pawl_outbox_held") == 2
 		})
-		w.awaitCommitted(2)
+		w.AwaitCommitted(w.Topic, 2)
 		w.ok("outbox list", "MESSAGE_TOO_LARGE", "1 refused, 1 behind them")
 		testenv.Equal(t, "findings", w.findings("--watch 1s"), []string{"outbox_refused"})
 		w.ok("outbox retry --all --yes", "1 record retried")

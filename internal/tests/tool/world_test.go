@@ -68,10 +68,7 @@ func consumeSlowly() error {
 // on values that start with "bad", and is retried for ever on those that start
 // with "retry", until it is fixed.
 type world struct {
-	*rig.Group
-	t *testing.T
-	// db is nil for a group without a store.
-	db       *testenv.Database
+	*rig.World[[]byte]
 	env      map[string]string
 	protocol []kgo.Opt
 	fixed    atomic.Bool
@@ -80,10 +77,9 @@ type world struct {
 
 func newWorld(t *testing.T, db *testenv.Database, partitions int) *world {
 	t.Helper()
-	w := &world{Group: rig.NewGroup(t, testenv.Kafka(t), partitions), t: t, db: db}
-	w.env = map[string]string{"PAWL_BROKERS": strings.Join(w.Kafka.Addrs, ","), "PAWL_GROUP": w.Name}
+	w := &world{World: rig.NewWorld[[]byte](t, testenv.Kafka(t), db, partitions)}
+	w.env = w.Env()
 	if db != nil {
-		w.env["PAWL_DB"] = db.URL
 		db.Exec(t, "CREATE TABLE applied (k VARCHAR(64), v VARCHAR(64))")
 	}
 	return w
@@ -91,9 +87,7 @@ func newWorld(t *testing.T, db *testenv.Database, partitions int) *world {
 
 // onEveryStore also covers both group protocols.
 func onEveryStore(t *testing.T, partitions int, test func(*testing.T, *world)) {
-	t.Parallel()
-	testenv.EachDatabase(t, func(t *testing.T, db *testenv.Database) {
-		t.Parallel()
+	rig.EachDatabase(t, func(t *testing.T, db *testenv.Database) {
 		w := newWorld(t, db, partitions)
 		if db.Kind == "postgres" {
 			w.protocol = []kgo.Opt{kgo.ServerSideBalancer()}
@@ -102,17 +96,7 @@ func onEveryStore(t *testing.T, partitions int, test func(*testing.T, *world)) {
 	})
 }
 
-func onBothProtocols(t *testing.T, test func(*testing.T, []kgo.Opt)) {
-	t.Parallel()
-	for name, protocol := range map[string][]kgo.Opt{"classic": nil, "kip848": {kgo.ServerSideBalancer()}} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, protocol)
-		})
-	}
-}
-
-func (w *world) insert() string { return w.db.Rebind("INSERT INTO applied (k, v) VALUES (?, ?)") }
+func (w *world) insert() string { return w.DB.Rebind("INSERT INTO applied (k, v) VALUES (?, ?)") }
 
 func (w *world) judge(m pawl.Message[[]byte]) error {
 	switch value := string(m.Value); {
@@ -128,69 +112,51 @@ func (w *world) judge(m pawl.Message[[]byte]) error {
 
 var forever = pawl.Options[[]byte]{Retry: pawl.Retry{Attempts: pawl.Forever, Delay: 50 * time.Millisecond}}
 
+// member also serves its status, at the URL admin.
 type member struct {
-	pawladmin.Source
+	*rig.Member
 	admin string
-	stop  func()
 }
 
-func run[T any](w *world, consumer *pawl.Consumer[T]) member {
-	server := httptest.NewServer(pawladmin.Handler(consumer))
-	w.t.Cleanup(server.Close)
-	return member{consumer, server.URL, rig.Start(w.t, consumer.Run)}
+func (w *world) serve(m *rig.Member) member {
+	server := httptest.NewServer(pawladmin.Handler(m))
+	w.T.Cleanup(server.Close)
+	return member{m, server.URL}
 }
 
 func (w *world) start() member {
-	store, _ := rig.SQLStore(w.t, w.db, w.db.URL)
-	consumer := rig.New(w.t, store, w.Config(w.protocol...))
-	pawl.Apply(consumer, w.Topic, func(_ context.Context, tx *pawl.Tx[*sql.Tx], m pawl.Message[[]byte]) error {
+	return w.serve(w.StartWith(rig.Apply, w.Config(w.protocol...), func(_ context.Context, tx *pawl.Writes, m pawl.Message[[]byte]) error {
 		tx.Queue(w.insert(), string(m.Key), string(m.Value))
 		return w.judge(m)
-	}, forever)
-	return run(w, consumer)
+	}, forever))
 }
 
 // call starts a member without a store.
-func (w *world) call(config pawl.Config, handler func(context.Context, pawl.Message[[]byte]) error, options ...pawl.Options[[]byte]) member {
-	consumer := rig.New(w.t, pawl.NoStore(), config)
-	pawl.Call(consumer, w.Topic, func(ctx context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error { return handler(ctx, m) }, options...)
-	return run(w, consumer)
+func (w *world) call(config pawl.Config, handle rig.Handler[[]byte], options ...pawl.Options[[]byte]) member {
+	return w.serve(w.StartWith(rig.CallWithoutStore, config, handle, options...))
 }
 
 func (w *world) produce(prefix string, count int) {
-	w.t.Helper()
+	w.T.Helper()
 	var records []*kgo.Record
 	for i := range count {
 		records = append(records, w.Record(fmt.Sprint("key-", i%50), fmt.Sprint(prefix, "-", i)))
 	}
-	w.Kafka.Produce(w.t, records...)
+	w.Kafka.Produce(w.T, records...)
 }
-
-func (w *world) applied() int64 { return w.db.Int(w.t, "SELECT COUNT(*) FROM applied") }
 
 func (w *world) awaitApplied(count int64) {
-	w.t.Helper()
-	testenv.Eventually(w.t, fmt.Sprint(count, " rows"), func() bool { return w.applied() >= count })
-	testenv.Equal(w.t, "rows", w.applied(), count)
-}
-
-func (w *world) awaitCommitted(count int64) {
-	w.t.Helper()
-	testenv.Eventually(w.t, fmt.Sprint(count, " committed offsets"), func() bool {
-		commits, sum := w.Kafka.Committed(w.t, w.Name, w.Topic), int64(0)
-		for _, commit := range commits {
-			sum += commit.At
-		}
-		return len(commits) > 0 && sum == count
-	})
+	w.T.Helper()
+	w.AwaitAtLeast("applied", count)
+	testenv.Equal(w.T, "rows", w.Rows("applied"), count)
 }
 
 // awaitLetters waits until the group's dead letters are in exactly these states.
 func (w *world) awaitLetters(want map[string]int) {
-	w.t.Helper()
-	testenv.Eventually(w.t, fmt.Sprint("dead letters ", want), func() bool {
+	w.T.Helper()
+	w.Until(fmt.Sprint("dead letters ", want), func() bool {
 		got := map[string]int{}
-		for _, l := range lines[struct{ State string }](w.t, w.ok("dlt list --state all --json")) {
+		for _, l := range lines[struct{ State string }](w.T, w.ok("dlt list --state all --json")) {
 			got[l.State]++
 		}
 		time.Sleep(100 * time.Millisecond) // Each look opens several connections.
@@ -213,7 +179,7 @@ func (r result) String() string { return fmt.Sprintf("exit %d\n%s%s", r.code, r.
 
 // pawlIn runs the words of line and then the extra arguments. The one answer that
 // a question gets is the variable ANSWER.
-func pawlIn(t *testing.T, env map[string]string, line string, extra ...string) result {
+func pawlIn(t testing.TB, env map[string]string, line string, extra ...string) result {
 	var out, err strings.Builder
 	code := cli.Run(t.Context(), append(strings.Fields(line), extra...),
 		cli.Terminal{In: strings.NewReader(env["ANSWER"]), Out: &out, Err: &err, Getenv: func(name string) string { return env[name] }})
@@ -225,7 +191,7 @@ func pawlIn(t *testing.T, env map[string]string, line string, extra ...string) r
 }
 
 // want fails unless the command exits with code, and prints each of the texts.
-func (r result) want(t *testing.T, code int, texts ...string) result {
+func (r result) want(t testing.TB, code int, texts ...string) result {
 	t.Helper()
 	for _, text := range append(texts, "") {
 		if r.code != code || !strings.Contains(r.out+r.err, text) {
@@ -235,15 +201,15 @@ func (r result) want(t *testing.T, code int, texts ...string) result {
 	return r
 }
 
-func (w *world) pawl(line string, extra ...string) result { return pawlIn(w.t, w.env, line, extra...) }
+func (w *world) pawl(line string, extra ...string) result { return pawlIn(w.T, w.env, line, extra...) }
 
 func (w *world) ok(line string, texts ...string) result {
-	w.t.Helper()
-	return w.pawl(line).want(w.t, 0, texts...)
+	w.T.Helper()
+	return w.pawl(line).want(w.T, 0, texts...)
 }
 
 func (w *world) command(program string, args ...string) *exec.Cmd {
-	command := exec.CommandContext(w.t.Context(), program, args...)
+	command := exec.CommandContext(w.T.Context(), program, args...)
 	command.Stderr = w.Logs
 	for name, value := range w.env {
 		command.Env = append(command.Env, name+"="+value)
@@ -253,19 +219,19 @@ func (w *world) command(program string, args ...string) *exec.Cmd {
 
 // spawn starts this program in a role, and returns the function that kills it.
 func (w *world) spawn(role string, args ...string) (kill func()) {
-	w.t.Helper()
+	w.T.Helper()
 	command := w.command(os.Args[0], args...)
 	command.Env = append(command.Env, roleVariable+"="+role)
-	testenv.Check(w.t, command.Start())
+	testenv.Check(w.T, command.Start())
 	kill = func() {
 		_ = command.Process.Kill()
 		_ = command.Wait()
 	}
-	w.t.Cleanup(kill)
+	w.T.Cleanup(kill)
 	return kill
 }
 
-func lines[T any](t *testing.T, r result) (values []T) {
+func lines[T any](t testing.TB, r result) (values []T) {
 	t.Helper()
 	for line := range strings.Lines(r.out) {
 		var value T
