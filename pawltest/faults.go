@@ -75,10 +75,11 @@ func (f *faults) Inject(ctx context.Context, headers []pawl.Header) []pawl.Heade
 
 func (f *faults) Transactions() int { return 1 }
 
-// Classify makes a rerun look like a deadlock, which spends no attempt.
+// Classify asks for the same statements again, which spends no attempt. After a
+// conflict pawl would run smaller batches, and the records would no longer share one.
 func (f *faults) Classify(err error) store.Class {
 	if errors.Is(err, errRerun) {
-		return store.Conflict
+		return store.Stale
 	}
 	return f.Driver.Classify(err)
 }

@@ -10,6 +10,7 @@
 package pawltest
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -31,6 +32,8 @@ import (
 	"github.com/pawl/pawl/sqlitestore"
 )
 
+const defaultPatience = 30 * time.Second
+
 // Kit is a consumer with a broker of its own. Its methods fail the test on an
 // error, and are for the test's goroutine.
 type Kit[T any] struct {
@@ -42,9 +45,12 @@ type Kit[T any] struct {
 	t      testing.TB
 	store  *pawl.Store[T]
 	broker *embedded.Broker
+	sender *sender
 	faults *faults
 	group  string
 	topics []string
+	// created spares Send a request, which on a busy machine could outlast the quiet time.
+	created map[string]bool
 
 	register func(*pawl.Consumer[T])
 	stop     func()
@@ -73,14 +79,15 @@ func New(t testing.TB) *Kit[*sql.Tx] {
 // would share its outbox.
 func With[T any](t testing.TB, s *pawl.Store[T]) *Kit[T] {
 	t.Helper()
-	k := &Kit[T]{Patience: 30 * time.Second, t: t, store: s, group: "pawltest-" + uuid.NewString(), stop: func() {}}
+	k := &Kit[T]{Patience: defaultPatience, t: t, store: s, group: "pawltest-" + uuid.NewString(), stop: func() {}, created: map[string]bool{}}
 	k.must(s.Migrate(t.Context()))
 	broker, err := embedded.Start(t.Context())
 	k.must(err)
-	k.broker, k.faults = broker, install(t, s)
+	k.broker, k.sender, k.faults = broker, &sender{broker: broker}, install(t, s)
 	t.Cleanup(func() {
-		k.stop()
-		broker.Close()
+		defer broker.Close()
+		defer k.stop()
+		k.flush()
 	})
 	return k
 }
@@ -92,12 +99,20 @@ func (k *Kit[T]) must(err error) {
 	}
 }
 
+// flush produces the records that Send has held back.
+func (k *Kit[T]) flush() {
+	k.t.Helper()
+	k.sender.flush()
+	k.must(k.sender.takeError())
+}
+
 // Exec runs a statement on [Kit.DB]. It is only for a kit from [New].
 func (k *Kit[T]) Exec(query string, args ...any) {
 	k.t.Helper()
 	if k.DB == nil {
 		k.t.Fatal("pawltest: Exec is for a kit from New; use the store's own pool")
 	}
+	k.flush()
 	_, err := k.DB.ExecContext(k.t.Context(), query, args...)
 	k.must(err)
 }
@@ -106,13 +121,14 @@ func (k *Kit[T]) Exec(query string, args ...any) {
 // that is running. register is called again after a crash, as main would be.
 func (k *Kit[T]) Start(register func(*pawl.Consumer[T])) {
 	k.t.Helper()
+	k.flush()
 	k.stop()
 	k.register, k.topics = register, nil
 	consumer, err := k.newConsumer()
 	k.must(err)
 	for _, topic := range consumer.Status().Topics {
 		k.must(k.broker.Create(k.t.Context(), topic.Name))
-		k.topics = append(k.topics, topic.Name)
+		k.topics, k.created[topic.Name] = append(k.topics, topic.Name), true
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var fail context.CancelCauseFunc
@@ -135,7 +151,11 @@ func (k *Kit[T]) Start(register func(*pawl.Consumer[T])) {
 }
 
 // Stop shuts the consumer down, which also lets its after-commit hooks finish.
-func (k *Kit[T]) Stop() { k.stop() }
+func (k *Kit[T]) Stop() {
+	k.t.Helper()
+	k.flush()
+	k.stop()
+}
 
 func (k *Kit[T]) newConsumer() (*pawl.Consumer[T], error) {
 	log := slog.New(slog.NewTextHandler(k.t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
@@ -166,6 +186,8 @@ func (k *Kit[T]) runUntil(ctx context.Context, consumer *pawl.Consumer[T]) (err 
 
 // Consumer returns the running consumer, for its Status, Pause and Resume.
 func (k *Kit[T]) Consumer() *pawl.Consumer[T] {
+	// A handler may call this, so a failure is left for the next method to report.
+	k.sender.flush()
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.consumer
@@ -173,16 +195,24 @@ func (k *Kit[T]) Consumer() *pawl.Consumer[T] {
 
 // Send produces a record. A []byte or string value is sent as it is, nil as a
 // tombstone, and anything else as JSON. An empty key is no key.
+//
+// Records that are sent one after another share a transaction, as they do on a
+// busy topic. For that, Send holds them until another method of the kit is
+// called, or until nothing has been sent for 100 milliseconds.
 func (k *Kit[T]) Send(topic, key string, value any, headers ...pawl.Header) {
 	k.t.Helper()
-	r := &kgo.Record{Topic: topic, Headers: headers}
+	// The caller may reuse its bytes while the record is held.
+	r := &kgo.Record{Topic: topic, Timestamp: time.Now()}
+	for _, h := range headers {
+		r.Headers = append(r.Headers, pawl.Header{Key: h.Key, Value: bytes.Clone(h.Value)})
+	}
 	if key != "" {
 		r.Key = []byte(key)
 	}
 	switch value := value.(type) {
 	case nil:
 	case []byte:
-		r.Value = value
+		r.Value = bytes.Clone(value)
 	case string:
 		r.Value = []byte(value)
 	default:
@@ -193,8 +223,11 @@ func (k *Kit[T]) Send(topic, key string, value any, headers ...pawl.Header) {
 	if k.register != nil && !slices.Contains(k.topics, topic) {
 		k.t.Fatalf("pawltest: no handler reads %q, only %q", topic, k.topics)
 	}
-	k.must(k.broker.Create(k.t.Context(), topic))
-	k.must(k.broker.Client.ProduceSync(k.t.Context(), r).FirstErr())
+	if !k.created[topic] {
+		k.must(k.broker.Create(k.t.Context(), topic))
+		k.created[topic] = true
+	}
+	k.sender.hold(r)
 }
 
 // Wait returns when every record that was sent is handled or dead-lettered, and
@@ -204,6 +237,7 @@ func (k *Kit[T]) Wait() {
 	if k.register == nil {
 		k.t.Fatal("pawltest: call Start before Wait")
 	}
+	k.flush()
 	k.await("the records are not done", func(ctx context.Context) error { return k.broker.Settle(ctx, k.faults.unharmed, k.group, k.topics) })
 }
 
@@ -225,6 +259,7 @@ func (k *Kit[T]) await(complaint string, wait func(context.Context) error) {
 // sent twice, as it may after a crash, is returned once.
 func (k *Kit[T]) Published(topic string) []pawl.Record {
 	k.t.Helper()
+	k.flush()
 	records, err := k.broker.Records(k.t.Context(), topic)
 	k.must(err)
 	seen := map[string]bool{}
@@ -247,9 +282,17 @@ func (k *Kit[T]) DeadLetters(topic string) []pawl.Record {
 // Rerun rolls back each transaction in which an Apply or ApplyBatch handler sees
 // a record for the first time, from now on. Every such handler then runs at least
 // twice, which exposes one that touches anything but the database.
-func (k *Kit[T]) Rerun() { k.faults.change(func() { k.faults.rerun = true }) }
+func (k *Kit[T]) Rerun() {
+	k.t.Helper()
+	k.faults.change(func() { k.faults.rerun = true })
+	k.flush()
+}
 
 // Crash kills the consumer after the next handler has run and before its commit,
 // and starts another. A Call is then made twice, which exposes one that does not
 // use its idempotency key. Call it before Send.
-func (k *Kit[T]) Crash() { k.faults.change(func() { k.faults.crash = true }) }
+func (k *Kit[T]) Crash() {
+	k.t.Helper()
+	k.faults.change(func() { k.faults.crash = true })
+	k.flush()
+}

@@ -144,10 +144,11 @@ func TestKitFailsTheTestWithTheCause(t *testing.T) {
 		k.Start(func(c consumer) { pawl.Apply(c, "payments", applyPayment, options) })
 	}
 	for want, misuse := range map[string]func(kit){
-		"call Start":       kit.Wait,
-		"syntax error":     func(k kit) { k.Exec("CREATE TABL t") },
-		`no handler reads`: func(k kit) { start(k, pawl.Options[Payment]{}); k.Send("paymnets", "", nil) },
-		"only for Call":    func(k kit) { start(k, pawl.Options[Payment]{Workers: 1}) },
+		"call Start":        kit.Wait,
+		"syntax error":      func(k kit) { k.Exec("CREATE TABL t") },
+		`no handler reads`:  func(k kit) { start(k, pawl.Options[Payment]{}); k.Send("paymnets", "", nil) },
+		"only for Call":     func(k kit) { start(k, pawl.Options[Payment]{Workers: 1}) },
+		"MESSAGE_TOO_LARGE": func(k kit) { k.Send("payments", "", make([]byte, 2<<20)); k.Stop() },
 		"no such table": func(k kit) {
 			start(k, pawl.Options[Payment]{BreakAfter: 1})
 			k.Send("payments", "", Payment{})
