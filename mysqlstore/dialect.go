@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pawl/pawl/internal/sqltext"
 	"github.com/pawl/pawl/internal/store"
 )
 
@@ -18,7 +19,7 @@ type dialect struct{ store.Standard }
 // The clock avoids UNIX_TIMESTAMP(NOW(3)), which is ambiguous for an hour a
 // year in a time zone with summer time.
 func newDialect() dialect {
-	return dialect{store.Standard{Clock: "(UNIX_TIMESTAMP()*1000+MICROSECOND(NOW(3)) DIV 1000)"}}
+	return dialect{store.Standard{Clock: "(UNIX_TIMESTAMP()*1000+MICROSECOND(NOW(3)) DIV 1000)", Syntax: sqltext.MySQL}}
 }
 
 func (dialect) Name() string      { return "MySQL" }
@@ -74,31 +75,52 @@ func (d dialect) Opening(marks []int64, limits store.Limits) ([]*store.Statement
 		}
 		return store.ErrMarkHeld
 	}
-	return opening, store.TextSharing{}
+	return opening, sharing{}
 }
 
-func (dialect) Restore(marks []int64) []*store.Statement {
+// Restore releases the handlers' locks with the marks. A statement may be sent
+// twice, and a lock that was taken twice would outlive its one release.
+func (dialect) Restore([]int64) []*store.Statement {
 	return store.Plain(
 		"SET innodb_lock_wait_timeout = @pawl_row_wait, lock_wait_timeout = @pawl_table_wait, autocommit = 1, "+
 			"@pawl_row_wait = NULL, @pawl_table_wait = NULL, @pawl_now = NULL",
-		"DO "+forEachMark("RELEASE_LOCK(%s)", ",", marks),
+		"DO RELEASE_ALL_LOCKS()",
 	)
 }
 
-// Ends adds the statements before which MySQL commits by itself.
-func (d dialect) Ends(sql string) bool {
-	verb, rest := store.Word(sql)
-	switch verb {
-	case "ALTER", "RENAME", "TRUNCATE", "LOCK", "GRANT", "REVOKE", "ANALYZE", "OPTIMIZE", "REPAIR", "FLUSH":
-		return true
-	case "CREATE", "DROP":
-		next, _ := store.Word(rest)
-		return next != "TEMPORARY"
-	case "SET":
-		tokens, _ := tokenize(rest)
-		return count(tokens, "AUTOCOMMIT") > 0
+// Ends reads a text with and without its executable comments, since the server's
+// version decides which of them run.
+func (dialect) Ends(sql string) bool {
+	uncommented := sqltext.Uncomment(sql)
+	return ends(sql) || uncommented != sql && ends(uncommented)
+}
+
+func ends(sql string) bool {
+	for lexer := sqltext.MySQL.Lex(sql); ; {
+		if store.EndsTransaction(lexer) || endsOnMySQL(lexer) {
+			return true
+		}
+		if !lexer.NextStatement() {
+			return false
+		}
 	}
-	return d.Standard.Ends(sql)
+}
+
+// endsOnMySQL knows the statements before which MySQL commits by itself, and USE,
+// after which pawl would not find its tables.
+func endsOnMySQL(lexer sqltext.Lexer) bool {
+	verb := lexer.NextInStatement()
+	switch {
+	case verb.Is("CREATE", "DROP"):
+		return !lexer.NextInStatement().Is("TEMPORARY", "PREPARE")
+	case verb.Is("SET"):
+		for t := lexer.NextInStatement(); t.Kind != sqltext.End; t = lexer.NextInStatement() {
+			if t.IsName() && strings.EqualFold(t.Unquoted(), "autocommit") {
+				return true
+			}
+		}
+	}
+	return verb.Is("ALTER", "RENAME", "TRUNCATE", "LOCK", "GRANT", "REVOKE", "ANALYZE", "CHECK", "OPTIMIZE", "REPAIR", "FLUSH", "USE")
 }
 
 // Evict names the connection in the same statement that ends it, because

@@ -72,6 +72,8 @@ type mysqlDriver struct {
 	db *sql.DB
 	// probed is nil until Probe has run, and the driver then assumes the least.
 	probed atomic.Pointer[abilities]
+	// looksBack says that a handler has asked about a statement of an earlier Run.
+	looksBack atomic.Bool
 }
 
 // abilities is what the pool's connections can do.
@@ -93,7 +95,7 @@ func (d *mysqlDriver) Acquire(ctx context.Context) (store.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return conn{borrowed, cmp.Or(d.probed.Load(), &abilities{})}, nil
+	return &conn{Conn: borrowed, abilities: cmp.Or(d.probed.Load(), &abilities{}), looksBack: &d.looksBack}, nil
 }
 
 // Probe tries the settings out, since a *sql.DB does not reveal its DSN.
@@ -147,6 +149,9 @@ func (d *mysqlDriver) Probe(ctx context.Context) (string, error) {
 }
 
 func (*mysqlDriver) Classify(err error) store.Class {
+	if errors.Is(err, errMarkerSeen) {
+		return store.Stale
+	}
 	refusal, ok := errors.AsType[*mysql.MySQLError](err)
 	if !ok {
 		return store.Other

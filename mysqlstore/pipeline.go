@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -21,6 +22,10 @@ import (
 type conn struct {
 	*sqlconn.Conn
 	*abilities
+	// looksBack is the driver's.
+	looksBack *atomic.Bool
+	// endedInMarker says that the last statement sent was a marker.
+	endedInMarker bool
 }
 
 // step is a statement on its way to the server.
@@ -36,11 +41,16 @@ type step struct {
 func (s step) needsResult() bool { return s.Counted || s.Each != nil }
 
 // Run joins statements into packets. See store.Conn.
-func (c conn) Run(ctx context.Context, statements []*store.Statement, exact bool) (int, error) {
+func (c *conn) Run(ctx context.Context, statements []*store.Statement, exact bool) (int, error) {
 	store.ClearResults(statements)
 	steps, finish, failed, err := c.plan(statements)
 	if err != nil {
 		return failed, store.NotPrepared(err)
+	}
+	if len(steps) > 0 && steps[0].shape.looksBack {
+		if err := c.checkLookBack(); err != nil {
+			return 0, err
+		}
 	}
 	// The statements before one that fails need their counts too.
 	defer func() {
@@ -60,7 +70,7 @@ func (c conn) Run(ctx context.Context, statements []*store.Statement, exact bool
 
 // plan checks each statement by itself: arguments are bound across the whole
 // packet, so one too few would shift every later statement's.
-func (c conn) plan(statements []*store.Statement) (steps []step, finish []func(), failed int, err error) {
+func (c *conn) plan(statements []*store.Statement) (steps []step, finish []func(), failed int, err error) {
 	shapes := map[string]*shape{}
 	steps = make([]step, 0, len(statements))
 	for i, s := range statements {
@@ -77,7 +87,7 @@ func (c conn) plan(statements []*store.Statement) (steps []step, finish []func()
 			return nil, nil, i, errors.New("queue one statement at a time")
 		case form.joinable && form.placeholders != len(s.Args):
 			return nil, nil, i, fmt.Errorf("the statement has %d placeholders and %d arguments", form.placeholders, len(s.Args))
-		case s.Counted && !s.Changes && !c.foundRows && form.verb == "UPDATE":
+		case s.Counted && !s.Changes && !c.foundRows && form.verb.Is("UPDATE"):
 			// This connection counts changed rows, where every other store
 			// counts matched ones. So count those first.
 			query, skipped, ok := form.matching()
@@ -93,14 +103,14 @@ func (c conn) plan(statements []*store.Statement) (steps []step, finish []func()
 	return steps, finish, store.Unknown, nil
 }
 
-func (c conn) packetLength(steps []step) int {
+func (c *conn) packetLength(steps []step) int {
 	size := 0
 	for i, s := range steps {
 		size += len(s.SQL)
 		for _, arg := range s.args {
 			size += argumentSize(arg)
 		}
-		if !c.pipelined || !s.shape.joinable || size > c.packetBytes {
+		if !c.pipelined || !s.shape.joinable || c.mustGoAlone(steps, i) || size > c.packetBytes {
 			return max(i, 1)
 		}
 	}
@@ -122,7 +132,7 @@ func argumentSize(arg any) int {
 // convert resolves pointers and Valuers, and passes JSON in a []byte as text. The
 // driver would write it as a binary string, which a JSON column refuses, though
 // it accepts the same argument in a prepared statement.
-func (c conn) convert(args []any) ([]any, error) {
+func (c *conn) convert(args []any) ([]any, error) {
 	converted := make([]any, len(args))
 	for i, arg := range args {
 		switch arg.(type) {
@@ -146,7 +156,8 @@ func looksLikeJSON(text []byte) bool {
 	return len(text) > 0 && strings.IndexByte("{[\"-0123456789tfn \t\r\n", text[0]) >= 0
 }
 
-func (c conn) send(ctx context.Context, steps []step, exact bool) (failed int, err error) {
+func (c *conn) send(ctx context.Context, steps []step, exact bool) (failed int, err error) {
+	c.endedInMarker = false
 	if len(steps) == 1 {
 		s := steps[0]
 		return s.index, c.RunOne(ctx, s.Statement, s.shape.text, s.args, s.shape.returnsRows || !s.shape.joinable && s.Each != nil)
@@ -184,7 +195,7 @@ type packet struct {
 	results []step
 }
 
-func (c conn) join(steps []step, exact, reads bool) *packet {
+func (c *conn) join(steps []step, exact, reads bool) *packet {
 	p := &packet{}
 	for i, s := range steps {
 		if i > 0 {
@@ -196,8 +207,9 @@ func (c conn) join(steps []step, exact, reads bool) *packet {
 
 		marked := reads && !form.returnsRows && (exact || s.needsResult())
 		if marked {
-			p.text.WriteString(";SELECT ROW_COUNT()")
+			p.text.WriteString(marker)
 		}
+		c.endedInMarker = marked
 		if !reads || marked || form.returnsRows {
 			p.results = append(p.results, s)
 		}
@@ -205,7 +217,7 @@ func (c conn) join(steps []step, exact, reads bool) *packet {
 	return p
 }
 
-func (c conn) exec(ctx context.Context, p *packet) error {
+func (c *conn) exec(ctx context.Context, p *packet) error {
 	if _, err := c.SQL.ExecContext(ctx, p.text.String(), p.args...); err != nil {
 		return err
 	}
@@ -223,7 +235,7 @@ func (c conn) exec(ctx context.Context, p *packet) error {
 	return nil
 }
 
-func (c conn) query(ctx context.Context, p *packet) (failed int, err error) {
+func (c *conn) query(ctx context.Context, p *packet) (failed int, err error) {
 	p.results[0].Began = time.Now()
 	rows, err := c.SQL.QueryContext(ctx, p.text.String(), p.args...)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/pawl/pawl/internal/store"
@@ -27,7 +28,7 @@ func newDatabase(t *testing.T) *testenv.Database {
 	return d
 }
 
-func connect(t *testing.T, db *sql.DB) conn {
+func connect(t *testing.T, db *sql.DB) *conn {
 	t.Helper()
 	d := &mysqlDriver{dialect: newDialect(), db: db}
 	if _, err := (&store.Store{Driver: d}).Open(t.Context(), true); err != nil {
@@ -38,10 +39,10 @@ func connect(t *testing.T, db *sql.DB) conn {
 		t.Fatal(err)
 	}
 	t.Cleanup(c.Discard)
-	return c.(conn)
+	return c.(*conn)
 }
 
-func pipelined(t *testing.T, url string) conn {
+func pipelined(t *testing.T, url string) *conn {
 	t.Helper()
 	db, err := Open(url)
 	if err != nil {
@@ -55,7 +56,7 @@ func pipelined(t *testing.T, url string) conn {
 	return c
 }
 
-func run(t *testing.T, c conn, statements ...*store.Statement) {
+func run(t *testing.T, c *conn, statements ...*store.Statement) {
 	t.Helper()
 	if failed, err := c.Run(t.Context(), statements, false); err != nil {
 		t.Fatalf("statement %d: %v", failed, err)
@@ -101,7 +102,7 @@ func randomStatements(seed uint64) (statements []*store.Statement) {
 }
 
 // outcome runs the seed's statements, describes what they did, and undoes it.
-func outcome(t *testing.T, c conn, seed uint64, exact bool) (failed int, did string) {
+func outcome(t *testing.T, c *conn, seed uint64, exact bool) (failed int, did string) {
 	run(t, c, store.Plain("BEGIN")...)
 	defer run(t, c, store.Plain("ROLLBACK")...)
 	statements := randomStatements(seed)
@@ -139,7 +140,7 @@ func TestJoinedMeansTheSameAsOneByOne(t *testing.T) {
 }
 
 func TestTheEndOfATransactionTravelsWithTheRestoring(t *testing.T) {
-	c := conn{abilities: &abilities{pipelined: true, packetBytes: 1 << 20}}
+	c := conn{abilities: &abilities{pipelined: true, packetBytes: 1 << 20}, looksBack: new(atomic.Bool)}
 	for _, verb := range []string{"COMMIT", "ROLLBACK"} {
 		steps, _, _, err := c.plan(append(store.Plain(verb), dialect{}.Restore([]int64{1})...))
 		if n := c.packetLength(steps); err != nil || n != len(steps) {

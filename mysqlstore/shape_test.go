@@ -53,7 +53,7 @@ func FuzzJoinedStatementsStayApart(f *testing.F) {
 			return
 		}
 		tokens, plain := tokenize(s.text + ";DO ?")
-		if !plain || len(tokens) != len(s.tokens)+3 || count(tokens, "?") != s.placeholders+1 || count(tokens, ";") != 1 {
+		if !plain || len(tokens) != len(s.tokens)+3 || tokens.Count("?") != s.placeholders+1 || tokens.Count(";") != 1 {
 			t.Errorf("joined, it reads as %v", tokens)
 		}
 	})

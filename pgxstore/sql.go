@@ -43,11 +43,7 @@ type sqlConn struct{ *sqlconn.Conn }
 
 func (c sqlConn) withPgx(f func(*pgx.Conn) error) error {
 	return c.Driver(func(raw driver.Conn) error {
-		// Tracing wrappers such as otelsql give the connection up this way.
-		if wrapper, ok := raw.(interface{ Raw() driver.Conn }); ok {
-			raw = wrapper.Raw()
-		}
-		conn, ok := raw.(*stdlib.Conn)
+		conn, ok := sqlconn.Unwrap(raw).(*stdlib.Conn)
 		if !ok {
 			return fmt.Errorf(`%w: pgxstore.NewSQL needs sql.Open("pgx", url), not a %T`, store.ErrUnsuitable, raw)
 		}

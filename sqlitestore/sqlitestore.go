@@ -10,8 +10,8 @@ import (
 	"io/fs"
 	"net/url"
 	"path/filepath"
-	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"modernc.org/sqlite"
@@ -19,6 +19,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/sqlconn"
+	"github.com/pawl/pawl/internal/sqltext"
 	"github.com/pawl/pawl/internal/store"
 )
 
@@ -41,7 +42,7 @@ func Open(path string) (*sql.DB, error) {
 // New returns a store on the database, best from [Open]. Handlers get a [*sql.Tx].
 func New(db *sql.DB) *pawl.Store[*sql.Tx] {
 	return pawl.NewStore(&sqliteDriver{
-		Standard: store.Standard{Clock: "CAST(unixepoch('subsec') * 1000 AS INTEGER)"},
+		Standard: store.Standard{Clock: "CAST(unixepoch('subsec') * 1000 AS INTEGER)", Syntax: sqltext.SQLite},
 		db:       db,
 		turn:     make(chan struct{}, 1),
 	}, sqlconn.Exec)
@@ -53,6 +54,8 @@ type sqliteDriver struct {
 	// turn lines pawl's own writers up fairly. SQLite's busy handler only
 	// sleeps and tries again, so a busy consumer would starve the relay.
 	turn chan struct{}
+	// wrapped says that a wrapper hides the status of the connections.
+	wrapped atomic.Bool
 }
 
 func (*sqliteDriver) Name() string                          { return "SQLite" }
@@ -69,8 +72,13 @@ func (*sqliteDriver) MigrationLock() (lock, unlock []string) {
 	return []string{"BEGIN IMMEDIATE"}, []string{"COMMIT"}
 }
 
-func (*sqliteDriver) Opening([]int64, store.Limits) ([]*store.Statement, store.Sharing) {
-	return store.Plain("BEGIN IMMEDIATE"), store.TextSharing{}
+func (d *sqliteDriver) Opening([]int64, store.Limits) ([]*store.Statement, store.Sharing) {
+	s := sharing{writeTraits: store.DefersChecks}
+	if d.wrapped.Load() {
+		// Only COMMIT can check the foreign keys.
+		s.writeTraits = store.Lasts
+	}
+	return store.Plain("BEGIN IMMEDIATE"), s
 }
 
 func (d *sqliteDriver) Claim(keys [][]byte, token int64, keep time.Duration) (insert, fresh *store.Statement) {
@@ -109,51 +117,9 @@ func (d *sqliteDriver) Acquire(ctx context.Context) (store.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return conn{borrowed}, nil
-}
-
-type conn struct{ *sqlconn.Conn }
-
-var (
-	returning    = regexp.MustCompile(`(?i)\bRETURNING\b`)
-	writeAfterAs = regexp.MustCompile(`(?i)\)\s*(INSERT|UPDATE|DELETE|REPLACE\s+INTO)\b`)
-)
-
-// returnsRows tells a query from a write, whose count only Exec reports.
-func returnsRows(sql string) bool {
-	switch verb, _ := store.Word(sql); verb {
-	case "INSERT", "UPDATE", "DELETE", "REPLACE":
-		return returning.MatchString(sql)
-	case "WITH":
-		return !writeAfterAs.MatchString(sql) || returning.MatchString(sql)
+	c := conn{borrowed}
+	if _, err := c.breaksForeignKey(); errors.Is(err, errWrapped) {
+		d.wrapped.Store(true)
 	}
-	return true
-}
-
-// Run has no round trips to save, so it executes the statements one by one.
-func (c conn) Run(ctx context.Context, statements []*store.Statement, _ bool) (int, error) {
-	store.ClearResults(statements)
-	for i, s := range statements {
-		err := c.RunOne(ctx, s, s.SQL, s.Args, (s.Each != nil || s.Counted) && returnsRows(s.SQL))
-		// OR ROLLBACK and RAISE(ROLLBACK) leave nothing for a ROLLBACK to do.
-		if err != nil && (s.SQL != "ROLLBACK" || !strings.Contains(err.Error(), "no transaction is active")) {
-			return i, err
-		}
-	}
-	return store.Unknown, nil
-}
-
-// Native guards against SQLite's habit of rolling a whole transaction back on
-// some errors, after which the next record's statements would commit one by one.
-func (c conn) Native(ctx context.Context, loan *store.Loan) (any, func() error, error) {
-	tx, finish, err := c.Conn.Native(ctx, loan)
-	return tx, func() error {
-		if err := finish(); err != nil {
-			return err
-		}
-		if _, err := c.SQL.ExecContext(ctx, "BEGIN"); err == nil {
-			return errors.New("the handler ignored the error of a statement, which has rolled the transaction back")
-		}
-		return nil
-	}, err
+	return c, nil
 }

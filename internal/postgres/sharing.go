@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 
+	"github.com/pawl/pawl/internal/sqltext"
 	"github.com/pawl/pawl/internal/store"
 )
 
@@ -38,7 +39,8 @@ func (Dialect) Opening(marks []int64, limits store.Limits) ([]*store.Statement, 
 }
 
 func (s *sharing) Footprint(_ context.Context, _ store.Conn, sql string) (store.Footprint, error) {
-	return store.Footprint{Traits: store.CommonTraits(sql)}, nil
+	lexer := sqltext.PostgreSQL.Lex(sql)
+	return store.Footprint{Traits: store.VerbTraits(lexer.Next())}, nil
 }
 
 func (s *sharing) EndRecord(store.Footprint) []*store.Statement { return nil }

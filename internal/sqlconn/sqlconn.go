@@ -82,6 +82,14 @@ func (c *Conn) Driver(f func(driver.Conn) error) error {
 	return c.SQL.Raw(func(any) error { return f(c.guard.contextConn) })
 }
 
+// Unwrap returns the connection inside a tracing wrapper such as otelsql's.
+func Unwrap(conn driver.Conn) driver.Conn {
+	if wrapper, ok := conn.(interface{ Raw() driver.Conn }); ok {
+		return wrapper.Raw()
+	}
+	return conn
+}
+
 // LastResult returns the driver's own result of the latest Exec.
 func (c *Conn) LastResult() driver.Result { return c.guard.lastResult }
 

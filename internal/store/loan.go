@@ -3,12 +3,11 @@ package store
 import (
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 )
 
 // ErrEnded is what a handler gets for trying to end pawl's transaction.
-var ErrEnded = errors.New("a handler must not commit or roll back pawl's transaction, or run a statement that does: return nil or an error instead")
+var ErrEnded = errors.New("a handler must not commit or roll back pawl's transaction, or run a statement that does, or change its database with USE: return nil or an error instead")
 
 var errReturned = errors.New("the native transaction was used after its handler had returned")
 
@@ -89,38 +88,4 @@ func (l *Loan) Return() error {
 	defer l.mu.Unlock()
 	l.returned = true
 	return l.spoiled
-}
-
-// Word returns the first word of sql in upper case, and what follows it.
-func Word(sql string) (word, rest string) {
-	for {
-		switch sql = strings.TrimLeft(sql, " \t\r\n\f;"); {
-		case strings.HasPrefix(sql, "--"), strings.HasPrefix(sql, "#"):
-			_, sql, _ = strings.Cut(sql, "\n")
-		case strings.HasPrefix(sql, "/*"):
-			_, sql, _ = strings.Cut(sql[2:], "*/")
-		default:
-			end := 0
-			for end < len(sql) && (sql[end]|0x20 >= 'a' && sql[end]|0x20 <= 'z' || sql[end] == '_') {
-				end++
-			}
-			return strings.ToUpper(sql[:end]), sql[end:]
-		}
-	}
-}
-
-// Ends implements Rules.
-func (Standard) Ends(sql string) bool {
-	switch verb, rest := Word(sql); verb {
-	case "COMMIT", "END", "ABORT", "BEGIN":
-		return true
-	case "START", "PREPARE":
-		next, _ := Word(rest)
-		return next == "TRANSACTION"
-	case "ROLLBACK":
-		next, rest := Word(rest)
-		afterNext, _ := Word(rest)
-		return next != "TO" && afterNext != "TO"
-	}
-	return false
 }

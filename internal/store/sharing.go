@@ -77,33 +77,3 @@ type Sharing interface {
 	// the limits that the transaction began with, and so also undoes Hurry.
 	Reclaim(last Footprint) (check, restore []*Statement)
 }
-
-// CommonTraits returns the traits that a statement has on every database.
-func CommonTraits(sql string) Trait {
-	switch verb, _ := Word(sql); verb {
-	case UnseenSQL:
-		return Opaque
-	case "SAVEPOINT":
-		return SetsSavepoint
-	case "RELEASE", "ROLLBACK":
-		return UsesSavepoint
-	}
-	return 0
-}
-
-// TextSharing is the Sharing of a database whose statements have only CommonTraits.
-type TextSharing struct{}
-
-// Footprint implements Sharing.
-func (TextSharing) Footprint(_ context.Context, _ Conn, sql string) (Footprint, error) {
-	return Footprint{Traits: CommonTraits(sql)}, nil
-}
-
-// EndRecord implements Sharing.
-func (TextSharing) EndRecord(Footprint) []*Statement { return nil }
-
-// Hurry implements Sharing.
-func (TextSharing) Hurry() []*Statement { return nil }
-
-// Reclaim implements Sharing.
-func (TextSharing) Reclaim(Footprint) (check, restore []*Statement) { return nil, nil }

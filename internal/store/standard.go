@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/pawl/pawl/internal/sqltext"
 )
 
 // Standard is the part of a Dialect that databases with ? placeholders and no
@@ -11,6 +13,8 @@ import (
 type Standard struct {
 	// Clock is the expression that Now returns.
 	Clock string
+	// Syntax is how Ends reads a statement.
+	Syntax sqltext.Dialect
 }
 
 // Repeat joins n copies of text with commas.

@@ -7,8 +7,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/pawl/pawl/internal/sqltext"
 )
 
 // Statement is SQL whose :field parameters have become placeholders. Records'
@@ -24,6 +28,8 @@ type Statement struct {
 
 var dialects = []string{"postgres", "mysql", "sqlite"}
 
+var syntaxes = map[string]sqltext.Dialect{"postgres": sqltext.PostgreSQL, "mysql": sqltext.MySQL, "sqlite": sqltext.SQLite}
+
 // notForRecords are the first words of statements that end a transaction, on MySQL at least.
 var notForRecords = strings.Fields("BEGIN START COMMIT ROLLBACK END ABORT CREATE ALTER DROP RENAME TRUNCATE GRANT REVOKE")
 
@@ -32,33 +38,33 @@ func compile(sql, dialect string) (Statement, error) {
 	var words []string
 	// start and end enclose the text since the last field, without a final semicolon or comment.
 	start, end, ended := 0, 0, false
-	for at := 0; at < len(sql); {
-		kind, length, err := nextToken(sql[at:], dialect)
-		if err != nil {
-			return s, err
-		}
-		token := sql[at : at+length]
-		switch {
-		case kind == blankToken || token == ";":
-			at, ended = at+length, ended || token == ";"
+	lexer := syntaxes[dialect].Lex(sql)
+	for token := lexer.Next(); token.Kind != sqltext.End && lexer.Unclosed == ""; token = lexer.Next() {
+		if token.Is(";") {
+			ended = true
 			continue
+		}
+		end = token.End()
+		switch next, _ := utf8.DecodeRuneInString(sql[end:]); {
 		case ended:
 			return s, errors.New("this holds several statements; make each an item of a list")
-		case kind == placeholderToken:
-			return s, fmt.Errorf("name the field instead of writing %.40s, as in :value.order_id", token)
-		case kind == fieldToken:
-			field, err := parseField(sql[at+1:])
+		case token.Kind == sqltext.Placeholder:
+			return s, fmt.Errorf("name the field instead of writing %.40s, as in :value.order_id", token.Text)
+		case token.Is(":") && (unicode.IsLetter(next) || next == '_'):
+			field, err := parseField(sql[end:])
 			if err != nil {
 				return s, err
 			}
-			length = 1 + len(field.text)
-			s.fields, s.between, start = append(s.fields, field), append(s.between, sql[start:at]), at+length
+			lexer.Skip(len(field.text))
+			end += len(field.text)
+			s.fields, s.between, start = append(s.fields, field), append(s.between, sql[start:token.Start]), end
 		}
 		if len(words) < 2 {
-			words = append(words, strings.ToUpper(token))
+			words = append(words, strings.ToUpper(token.Text))
 		}
-		at += length
-		end = at
+	}
+	if lexer.Unclosed != "" {
+		return s, fmt.Errorf("a %.40s is never closed", lexer.Unclosed)
 	}
 	if len(words) > 0 && slices.Contains(notForRecords, words[0]) || dialect == "mysql" && len(words) > 0 && words[0] == "LOCK" {
 		return s, errors.New("pawl runs the transaction, so a record's statement cannot begin or end one, or change the schema; see setup")

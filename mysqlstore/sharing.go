@@ -1,0 +1,29 @@
+package mysqlstore
+
+import (
+	"context"
+
+	"github.com/pawl/pawl/internal/sqltext"
+	"github.com/pawl/pawl/internal/store"
+)
+
+// sharing has little to do. MySQL's clock moves with each statement, it defers no
+// check, and its variables would outlive a record's own transaction too.
+type sharing struct{}
+
+func (sharing) Footprint(_ context.Context, _ store.Conn, sql string) (store.Footprint, error) {
+	var f store.Footprint
+	for lexer := sqltext.MySQL.Lex(sqltext.Uncomment(sql)); ; {
+		f.Traits |= store.VerbTraits(lexer.NextInStatement())
+		if !lexer.NextStatement() {
+			return f, nil
+		}
+	}
+}
+
+func (sharing) EndRecord(store.Footprint) []*store.Statement { return nil }
+
+// Hurry can do nothing: the server's least wait is a second, which is in force.
+func (sharing) Hurry() []*store.Statement { return nil }
+
+func (sharing) Reclaim(store.Footprint) (check, restore []*store.Statement) { return nil, nil }
