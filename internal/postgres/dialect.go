@@ -18,8 +18,14 @@ var migrations embed.FS
 
 const now = "(extract(epoch FROM statement_timestamp()) * 1000)::bigint"
 
-// Dialect implements store.Dialect.
-type Dialect struct{ store.Standard }
+// Dialect implements store.Dialect. The zero value can do all but Opening.
+type Dialect struct {
+	store.Standard
+	catalog *catalog
+}
+
+// NewDialect returns the dialect for one database, whose schema it will remember.
+func NewDialect() Dialect { return Dialect{catalog: newCatalog()} }
 
 // Name implements store.Dialect.
 func (Dialect) Name() string { return "PostgreSQL" }

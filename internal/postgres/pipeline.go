@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/pawl/pawl/internal/sqltext"
 	"github.com/pawl/pawl/internal/store"
 )
 
@@ -36,10 +37,17 @@ func batchLength(conn *pgx.Conn, statements []*store.Statement) int {
 		// Nothing can be prepared until a rollback has run.
 		return 1
 	}
-	if i := slices.IndexFunc(statements, func(s *store.Statement) bool { return s.Barrier }); i >= 0 {
+	if i := slices.IndexFunc(statements, endsBatch); i >= 0 {
 		return i + 1
 	}
 	return len(statements)
+}
+
+// endsBatch includes a text of several statements. The simple protocol runs it,
+// and its results would be taken for those of the statements after it.
+func endsBatch(s *store.Statement) bool {
+	lexer := sqltext.PostgreSQL.Lex(s.SQL)
+	return s.Barrier || lexer.NextStatement() && lexer.Next().Kind != sqltext.End
 }
 
 func send(ctx context.Context, conn *pgx.Conn, statements []*store.Statement) (failed int, err error) {

@@ -77,3 +77,8 @@ type Sharing interface {
 	// the limits that the transaction began with, and so also undoes Hurry.
 	Reclaim(last Footprint) (check, restore []*Statement)
 }
+
+// Spoiler is a Sharing that can tell when a statement has changed the session in
+// a way that nothing undoes, as RESET ALL does. The connection is then closed
+// after the transaction, and the pool sets up a new one.
+type Spoiler interface{ Spoiled() bool }

@@ -152,7 +152,10 @@ func (tx *Tx) Free(ctx context.Context) bool {
 func (tx *Tx) end(ctx context.Context, verb string) error {
 	ctx, cancel := context.WithTimeout(ctx, OperationTime)
 	defer cancel()
+	spoiler, canSpoil := tx.Sharing.(Spoiler)
 	switch failed, err := tx.Run(ctx, append(Plain(verb), tx.store.Restore(marks(tx.fences))...), false); {
+	case err == nil && canSpoil && spoiler.Spoiled():
+		tx.Discard()
 	case err == nil:
 		tx.Release()
 	case failed > 0:
