@@ -13,6 +13,9 @@
 // the same topic as they handle in the time box. The JVMs and the per-record
 // peers also have their first 0.7 s left out, which can only favour them.
 //
+// Transfers run on three instances in the contestant's process. Their records
+// are produced once the group has formed, and the clock starts with the first.
+//
 // It exits with 1 if a trial fails. A missed target is not a failure.
 package main
 

@@ -17,7 +17,7 @@ import (
 // for its figures to mean much.
 const (
 	quickBacklog = 50_000
-	quickFlags   = "-rounds=1 -box=500ms -warm-up=0 -sweep=false -scenarios=full-postgres,decide-mysql-1ms,slow-best,empty"
+	quickFlags   = "-rounds=1 -box=500ms -warm-up=0 -sweep=false -scenarios=full-postgres,decide-mysql-1ms,transfers-postgres,beside-mysql,slow-best,empty"
 )
 
 type options struct {
@@ -60,7 +60,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	var o options
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(stderr)
-	flags.BoolVar(&o.quick, "quick", false, "check in under a minute that all works, on short inputs and with the defaults\n"+quickFlags)
+	flags.BoolVar(&o.quick, "quick", false, "check in about a minute that all works, on short inputs and with the defaults\n"+quickFlags)
 	flags.Var(&o.scenarios, "scenarios", "run only these `names`, such as lean-*,empty")
 	flags.Var(&o.contestants, "contestants", "run only these `names`, such as pawl-*,franz-loop")
 	flags.IntVar(&o.rounds, "rounds", 3, "rounds to measure")

@@ -17,6 +17,8 @@ type scenario struct {
 	name string
 	trial.Conditions
 	targets []report.Target
+	// baseline, if set, also takes part, for another scenario's target to compare with.
+	baseline string
 	// workers, if set, replaces each contestant's best number.
 	workers int
 	// records, if set, replaces the time box for all but the per-record peers,
@@ -43,7 +45,13 @@ var (
 	baseInput      = trial.Shape{Partitions: 32, ValueBytes: 300, Backlog: 400_000}
 )
 
-const longBacklog = 2_000_000
+const (
+	longBacklog = 2_000_000
+	// The last refused record waits 3 s for its retries, however fast the rest
+	// went. refusedBacklog makes a round last about half a minute, so that this
+	// wait is about a tenth of it and does not decide the ratio.
+	refusedBacklog = 1_000_000
+)
 
 // scenarios lists everything that the full form runs, in order. The large
 // values come late, so that they cannot swell a JVM before its memory is measured.
@@ -53,7 +61,7 @@ func scenarios() []*scenario {
 		for _, workload := range []contestant.Workload{contestant.Lean, contestant.Full} {
 			all = append(all, nearby(workload, dialect), distant(workload, dialect))
 		}
-		all = append(all, decide(dialect), latency(dialect))
+		all = append(all, decide(dialect), latency(dialect), transfers(dialect), beside(dialect))
 	}
 	return slices.Concat(all, slow(), long(), poisoned(), []*scenario{
 		variation("zipf", func(s *trial.Shape) { s.Keys = trial.Zipf }),
@@ -80,6 +88,9 @@ func times(goal float64, rivals ...string) report.Bar { return report.Bar{Goal: 
 // contestants returns the names that the scenario's targets compare.
 func (s *scenario) contestants() []string {
 	var names []string
+	if s.baseline != "" {
+		names = append(names, s.baseline)
+	}
 	for _, target := range s.targets {
 		named := []string{target.Contestant}
 		for _, bar := range target.Bars {
@@ -124,7 +135,7 @@ func distant(workload contestant.Workload, dialect orders.Dialect) *scenario {
 
 func decide(dialect orders.Dialect) *scenario {
 	s := delayed(contestant.Decide, dialect)
-	s.want(continuation, report.Rate, times(3, perRecordPeers...))
+	s.want(continuation, report.Rate, times(6, perRecordPeers...))
 	return s
 }
 
@@ -132,6 +143,29 @@ func latency(dialect orders.Dialect) *scenario {
 	s := newScenario("latency-"+string(dialect), contestant.Lean, dialect)
 	s.paced = true
 	s.want(queued, report.P99, times(1, perRecordPeers...))
+	return s
+}
+
+func newTransfers(name string, dialect orders.Dialect) *scenario {
+	s := newScenario(name+"-"+string(dialect), contestant.Transfers, dialect)
+	s.Input.Keys = trial.Accounts
+	return s
+}
+
+func transfers(dialect orders.Dialect) *scenario {
+	s := newTransfers("transfers", dialect)
+	s.want(queued, report.Rate, times(1, "franz-loop", "watermill"))
+	return s
+}
+
+// beside counts the deadlocks that pawl's batches bring upon another program.
+// PostgreSQL looks for one only after a second's wait, which leaves a batch time
+// to give way. MySQL looks at once and picks the smaller transaction, so there
+// the figure has no target.
+func beside(dialect orders.Dialect) *scenario {
+	s := newTransfers("beside", dialect)
+	s.Beside, s.stretch = true, 2
+	s.targets = []report.Target{{Scenario: s.name, Contestant: queued, Measure: report.Victims, WantNone: dialect == orders.Postgres}}
 	return s
 }
 
@@ -175,14 +209,18 @@ func poisoned() []*scenario {
 	malformed := newScenario("poison-malformed", contestant.Full, orders.Postgres)
 	malformed.Input.Poison = trial.Malformed
 	refused := newScenario("poison-refused", contestant.Full, orders.Postgres)
-	// A refused record is retried for seconds, which would swamp a time box.
-	refused.Input.Poison, refused.records = trial.Refused, baseInput.Backlog
-	both := []*scenario{malformed, refused}
-	for _, s := range both {
-		s.want(queued, report.Rate, report.Bar{Goal: 0.5, Rivals: []string{queued}, Scenario: "full-postgres"})
+	refused.Input.Poison = trial.Refused
+	// The rate falls as the inbox grows, so the clean one needs as many records.
+	clean := newScenario("poison-clean", contestant.Full, orders.Postgres)
+	clean.baseline = queued
+	for _, s := range []*scenario{clean, refused} {
+		s.Input.Backlog, s.records = refusedBacklog, refusedBacklog
+	}
+	for s, against := range map[*scenario]string{malformed: "full-postgres", refused: clean.name} {
+		s.want(queued, report.Rate, report.Bar{Goal: 0.7, Rivals: []string{queued}, Scenario: against})
 		s.want(queued, report.Rate, times(0, "spring-record", "franz-loop"))
 	}
-	return both
+	return []*scenario{malformed, clean, refused}
 }
 
 // variation changes one thing about the input of full-postgres. To save time

@@ -22,6 +22,9 @@ const (
 	// their own start: a batch that was half done at the end of a ramp would
 	// count as if it had cost nothing.
 	ramp = 700 * time.Millisecond
+	// transferPace replaces each contestant's guess of its rate, because waiting
+	// for locks can take away all that batching gains.
+	transferPace = 2000
 )
 
 // A schedule decides which trials to run, and remembers what earlier ones found.
@@ -43,6 +46,7 @@ type setting struct {
 	contestant string
 	dialect    orders.Dialect
 	delay      time.Duration
+	instances  int
 }
 
 type rateKey struct {
@@ -120,7 +124,7 @@ func (s *schedule) note(e *entry, err error) {
 // prepare warms a contestant up, and chooses its workers and its records.
 func (s *schedule) prepare(ctx context.Context, sc *scenario, e *entry) error {
 	c, box := e.Contestant, e.box
-	here := setting{c.Name, sc.Dialect, sc.Delay}
+	here := setting{c.Name, sc.Dialect, sc.Delay, sc.Workload.Instances()}
 	sweep := s.sweep && len(c.Workers) > 1 && cmp.Or(s.workers, sc.workers, s.best[here]) == 0
 	if len(c.Workers) > 0 {
 		e.Workers = cmp.Or(s.workers, sc.workers, s.best[here], c.Workers[0])
@@ -189,7 +193,6 @@ func (s *schedule) pace(entries []*entry) {
 		e.Pace = cmp.Or(capacity, slowest) / 10
 		// Twice the time box, to have enough records for a percentile.
 		e.Records = cmp.Or(s.records, max(minRecords, int(e.Pace*2*s.box.Seconds())))
-		e.Input.Backlog = 0
 	}
 }
 
@@ -201,6 +204,9 @@ func (s *schedule) sized(e *entry, box time.Duration) trial.Trial {
 	rate, known := s.rates[e.key()]
 	if !known {
 		rate = t.Contestant.Pace
+		if t.Workload == contestant.Transfers {
+			rate = transferPace
+		}
 	}
 	t.Records = min(max(int(rate*box.Seconds()), minRecords), t.Input.Backlog)
 	if known && box > 2*ramp && (t.Contestant.Java() || slices.Contains(perRecordPeers, t.Contestant.Name)) {

@@ -10,6 +10,8 @@ import (
 	"context"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/pawl/pawl/lab/bench/orders"
 )
 
@@ -18,12 +20,25 @@ type Workload string
 
 // The workloads.
 const (
-	Lean   Workload = "lean"   // update the order
-	Full   Workload = "full"   // claim the event ID in an inbox, update, publish
-	Decide Workload = "decide" // lock and read the order; if the event is newer, update and publish
-	Slow   Workload = "slow"   // post the value to the supplier, in order per key
-	Empty  Workload = "empty"  // nothing but Meter.Tally
+	Lean      Workload = "lean"      // update the order
+	Full      Workload = "full"      // claim the event ID in an inbox, update, publish
+	Decide    Workload = "decide"    // lock and read the order; if the event is newer, update and publish
+	Slow      Workload = "slow"      // post the value to the supplier, in order per key
+	Empty     Workload = "empty"     // nothing but Meter.Tally
+	Transfers Workload = "transfers" // update two accounts, the lower first
 )
+
+// Instances returns how many members the group has. Each has its own Kafka
+// client and its own pool, so that only the database can keep them apart.
+func (w Workload) Instances() int {
+	if w == Transfers {
+		return 3
+	}
+	return 1
+}
+
+// share returns one instance's part of a total, rounded up.
+func (w Workload) share(total int) int { return (total + w.Instances() - 1) / w.Instances() }
 
 // Publishes says whether each record's key and value go on to [Job.Output].
 func (w Workload) Publishes() bool { return w == Full || w == Decide }
@@ -46,7 +61,8 @@ type Job struct {
 	Database string `json:"database"`
 	// Supplier is the URL that the slow workload posts to.
 	Supplier string `json:"supplier"`
-	// Workers is one of [Contestant.Workers], or 0 if there are none.
+	// Workers is one of [Contestant.Workers], or 0 if there are none. Instances
+	// share them.
 	Workers int `json:"workers"`
 	// Update, if set, replaces the dialect's for the per-record Go peers. It takes
 	// the same arguments.
@@ -69,6 +85,16 @@ type Contestant struct {
 
 // Java says whether the contestant is in the Java project.
 func (c Contestant) Java() bool { return c.Run == nil }
+
+// runInstances runs the members of the job's group side by side.
+func (c Contestant) runInstances(ctx context.Context, job Job, meter *Meter) error {
+	job.Workers = job.Workload.share(job.Workers)
+	instances, ctx := errgroup.WithContext(ctx)
+	for range job.Workload.Instances() {
+		instances.Go(func() error { return c.Run(ctx, job, meter) })
+	}
+	return instances.Wait()
+}
 
 var (
 	recordWorkers = []int{32, 16, 8}

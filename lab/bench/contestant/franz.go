@@ -57,9 +57,15 @@ func consumeInLanes(ctx context.Context, client *kgo.Client, job Job, handle fun
 		})
 	}
 	group.Go(func() error {
+		// Lanes take turns, which loads them evenly whichever partitions this member has.
+		laneOf := map[int32]chan []*kgo.Record{}
 		return poll(ctx, client, func(records []*kgo.Record) error {
+			partition := records[0].Partition
+			if laneOf[partition] == nil {
+				laneOf[partition] = lanes[len(laneOf)%len(lanes)]
+			}
 			select {
-			case lanes[int(records[0].Partition)%len(lanes)] <- records:
+			case laneOf[partition] <- records:
 				return nil
 			case <-ctx.Done():
 				return ctx.Err()

@@ -105,7 +105,7 @@ func Serve(in io.Reader, out io.Writer) error {
 	}()
 	meter := &Meter{out: out}
 	meter.untallied.Store(int64(job.Records))
-	if err := c.Run(ctx, job, meter); err != nil && !errors.Is(err, context.Canceled) {
+	if err := c.runInstances(ctx, job, meter); err != nil && !errors.Is(err, context.Canceled) {
 		return err
 	}
 	<-ctx.Done()

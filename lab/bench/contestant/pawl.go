@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/lab/bench/accounts"
 	"github.com/pawl/pawl/lab/bench/orders"
 	"github.com/pawl/pawl/mysqlstore"
 	"github.com/pawl/pawl/pgxstore"
@@ -45,7 +46,7 @@ func (kind pawlKind) run(ctx context.Context, job Job, meter *Meter) error {
 			return err
 		}
 		defer db.Close()
-		if err := fill(ctx, db, poolSize); err != nil {
+		if err := fill(ctx, db, job.poolSize()); err != nil {
 			return err
 		}
 		return pawlJob[*sql.Tx]{Job: job, meter: meter, exec: func(ctx context.Context, tx *sql.Tx, query string, args ...any) error {
@@ -57,13 +58,13 @@ func (kind pawlKind) run(ctx context.Context, job Job, meter *Meter) error {
 	if err != nil {
 		return err
 	}
-	config.MaxConns = poolSize
+	config.MaxConns = int32(job.poolSize())
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return err
 	}
 	defer pool.Close()
-	if err := holdAtOnce(ctx, poolSize, pool.Acquire, (*pgxpool.Conn).Release); err != nil {
+	if err := holdAtOnce(ctx, job.poolSize(), pool.Acquire, (*pgxpool.Conn).Release); err != nil {
 		return err
 	}
 	return pawlJob[pgx.Tx]{Job: job, meter: meter, exec: func(ctx context.Context, tx pgx.Tx, query string, args ...any) error {
@@ -74,7 +75,7 @@ func (kind pawlKind) run(ctx context.Context, job Job, meter *Meter) error {
 
 // poolSize is that of the per-record peers' largest pool, and is opened before
 // the clock starts as theirs is. pawl decides how much of it to use.
-const poolSize = 32
+func (j Job) poolSize() int { return j.Workload.share(32) }
 
 type pawlJob[T any] struct {
 	Job
@@ -109,6 +110,8 @@ func (j pawlJob[T]) run(ctx context.Context, kind pawlKind, store *pawl.Store[T]
 		pawl.Call(consumer, j.Topic, func(ctx context.Context, _ *pawl.Writes, m pawl.Message[[]byte]) error {
 			return call(ctx, m.Value)
 		}, pawl.Options[[]byte]{Workers: j.Workers})
+	case j.Workload == Transfers:
+		pawl.Apply(consumer, j.Topic, j.transfer)
 	case kind == pawlBatch:
 		pawl.ApplyBatch(consumer, j.Topic, j.batch, options)
 	case kind == pawlNative:
@@ -140,6 +143,14 @@ func (j pawlJob[T]) queued(_ context.Context, tx *pawl.Tx[T], m eventMessage) er
 	j.meter.Begin()
 	tx.Queue(j.Dialect().Update(), m.Value.UpdateArgs()...)
 	return j.finish(tx, m)
+}
+
+func (j pawlJob[T]) transfer(_ context.Context, tx *pawl.Tx[T], m pawl.Message[accounts.Transfer]) error {
+	j.meter.Begin()
+	for _, leg := range m.Value.Legs() {
+		tx.Queue(accounts.Add(j.Dialect()), leg.Cents, leg.Account)
+	}
+	return nil
 }
 
 func (j pawlJob[T]) decide(ctx context.Context, tx *pawl.Tx[T], m eventMessage) error {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 
+	"github.com/pawl/pawl/lab/bench/accounts"
 	"github.com/pawl/pawl/lab/bench/orders"
 )
 
@@ -53,6 +54,9 @@ type perRecord struct {
 // cheaper than pawl's guarantee.
 func (p perRecord) handle(value []byte) (publish bool, err error) {
 	p.meter.Begin()
+	if p.job.Workload == Transfers {
+		return false, p.transfer(value)
+	}
 	var event orders.Event
 	if err := json.Unmarshal(value, &event); err != nil {
 		return false, err
@@ -73,6 +77,23 @@ func (p perRecord) handle(value []byte) (publish bool, err error) {
 	}
 	p.meter.Committed(event)
 	return p.job.Workload.Publishes(), nil
+}
+
+func (p perRecord) transfer(value []byte) error {
+	var transfer accounts.Transfer
+	if err := json.Unmarshal(value, &transfer); err != nil {
+		return err
+	}
+	tx, err := p.db.Begin()
+	if err != nil {
+		return err
+	}
+	for _, leg := range transfer.Legs() {
+		if _, err := tx.Exec(accounts.Add(p.job.Dialect()), leg.Cents, leg.Account); err != nil {
+			return errors.Join(err, tx.Rollback())
+		}
+	}
+	return tx.Commit()
 }
 
 func (p perRecord) admit(tx *sql.Tx, event orders.Event) (bool, error) {

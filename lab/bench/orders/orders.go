@@ -59,7 +59,8 @@ type Statement struct {
 	Args []any
 }
 
-func (d Dialect) pick(postgres, mysql string) string {
+// Pick returns the text that is meant for the dialect.
+func (d Dialect) Pick(postgres, mysql string) string {
 	if d == MySQL {
 		return mysql
 	}
@@ -68,14 +69,14 @@ func (d Dialect) pick(postgres, mysql string) string {
 
 // Update applies one event. It has no guard, so that a repeat shows.
 func (d Dialect) Update() string {
-	return d.pick(
+	return d.Pick(
 		`UPDATE orders SET status = $1, version = $2, total_cents = total_cents + $3, events = events + 1 WHERE order_id = $4`,
 		`UPDATE orders SET status = ?, version = ?, total_cents = total_cents + ?, events = events + 1 WHERE order_id = ?`)
 }
 
 // Version reads an order's version.
 func (d Dialect) Version() string {
-	return d.pick(`SELECT version FROM orders WHERE order_id = $1`, `SELECT version FROM orders WHERE order_id = ?`)
+	return d.Pick(`SELECT version FROM orders WHERE order_id = $1`, `SELECT version FROM orders WHERE order_id = ?`)
 }
 
 // Lock locks an order and reads its version.
@@ -83,7 +84,7 @@ func (d Dialect) Lock() string { return d.Version() + " FOR UPDATE" }
 
 // Claim inserts a key into the peers' inbox, and changes no row if it is there.
 func (d Dialect) Claim() string {
-	return d.pick(`INSERT INTO inbox VALUES ($1) ON CONFLICT DO NOTHING`, `INSERT IGNORE INTO inbox VALUES (?)`)
+	return d.Pick(`INSERT INTO inbox VALUES ($1) ON CONFLICT DO NOTHING`, `INSERT IGNORE INTO inbox VALUES (?)`)
 }
 
 // UpdateAll applies events, which are in order, with one statement. It is an
@@ -106,7 +107,7 @@ func (d Dialect) UpdateAll(events []Event) Statement {
 		counts[row]++
 	}
 	upsert := d.InsertAll("orders", Texts(ids), Texts(statuses), Integers(versions), Integers(cents), Integers(counts))
-	upsert.SQL += d.pick(
+	upsert.SQL += d.Pick(
 		` ON CONFLICT (order_id) DO UPDATE SET status = excluded.status, version = excluded.version,
 			total_cents = orders.total_cents + excluded.total_cents, events = orders.events + excluded.events`,
 		` AS e ON DUPLICATE KEY UPDATE status = e.status, version = e.version,
@@ -159,7 +160,7 @@ func (d Dialect) InsertAll(table string, columns ...Column) Statement {
 
 // DeleteSent deletes a range of IDs, ends included, from the peers' outbox.
 func (d Dialect) DeleteSent() string {
-	return d.pick(`DELETE FROM outbox WHERE id BETWEEN $1 AND $2`, `DELETE FROM outbox WHERE id BETWEEN ? AND ?`)
+	return d.Pick(`DELETE FROM outbox WHERE id BETWEEN $1 AND $2`, `DELETE FROM outbox WHERE id BETWEEN ? AND ?`)
 }
 
 // Load creates the tables in an empty database and fills orders.
@@ -177,7 +178,7 @@ func (d Dialect) Load(ctx context.Context, db *sql.DB) error {
 			WITH RECURSIVE s (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM s WHERE n < 499)
 			SELECT CONCAT('o', %[2]d + a.n * 500 + b.n) AS id, 'created', 0, 0, 0
 			FROM s a, s b WHERE a.n < %[2]d / 500 ORDER BY id;
-		%[3]s orders`, d.pick("bytea", "longblob"), Count, d.pick("ANALYZE", "ANALYZE TABLE")))
+		%[3]s orders`, d.Pick("bytea", "longblob"), Count, d.Pick("ANALYZE", "ANALYZE TABLE")))
 	return err
 }
 

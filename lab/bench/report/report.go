@@ -51,6 +51,8 @@ const (
 	Memory  Measure = "peak MB"
 	P99     Measure = "p99 ms"
 	Seconds Measure = "seconds"
+	// Victims is a count of [trial.Beside], and is never part of a ratio.
+	Victims Measure = "deadlock victims"
 )
 
 func (m Measure) of(r trial.Result) float64 {
@@ -76,13 +78,21 @@ func (m Measure) atLeastAsGood(a, b float64) bool {
 	return a <= b
 }
 
+// counted returns the rounds that count. A nil series has none.
+func (s *Series) counted() []trial.Result {
+	if s == nil || s.Error != "" {
+		return nil
+	}
+	return s.Rounds
+}
+
 // values returns a figure for each round, or nil if it was not measured.
 func (s *Series) values(m Measure) []float64 {
 	var values []float64
-	for _, round := range s.Rounds {
+	for _, round := range s.counted() {
 		values = append(values, m.of(round))
 	}
-	if s.Error != "" || slices.Contains(values, 0) {
+	if slices.Contains(values, 0) {
 		return nil
 	}
 	return values

@@ -28,17 +28,23 @@ func (r *Report) WriteTables(w io.Writer) error {
 
 	fmt.Fprint(table, "\nSCENARIO\tCONTESTANT\tMEASURE\tAGAINST\tRATIO\tTARGET\tOUTCOME\n")
 	for _, v := range r.Verdicts {
+		row := func(against, ratio, target string) {
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", v.Scenario, v.Contestant, v.Measure, against, ratio, target, v.Outcome)
+		}
+		if v.Measure == Victims {
+			figure, target := v.victimCells()
+			row("the application's transactions", figure, target)
+		}
 		for i, c := range v.Comparisons {
 			if i == 0 {
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n",
-					v.Scenario, v.Contestant, v.Measure, c.Against, c.Ratio, goal(v.Measure, c.Goal), v.Outcome)
+				row(c.Against, c.Ratio.String(), goal(v.Measure, c.Goal))
 			} else {
 				fmt.Fprintf(table, "\t\t\tor %s\t%s\t%s\t\n", c.Against, c.Ratio, goal(v.Measure, c.Goal))
 			}
 		}
 	}
 
-	fmt.Fprintln(table, "\nEach figure is the median of its rounds, then the lowest and the highest.")
+	fmt.Fprintln(table, "\nEach figure is the median of its rounds, then the lowest and the highest. Deadlock victims are the sum of the rounds.")
 	for _, peer := range slices.Sorted(maps.Keys(r.Missing)) {
 		fmt.Fprintf(table, "Missing peer %s: %s.\n", peer, r.Missing[peer])
 	}

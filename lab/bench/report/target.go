@@ -3,6 +3,8 @@ package report
 import (
 	"fmt"
 	"slices"
+
+	"github.com/pawl/pawl/lab/bench/trial"
 )
 
 // A Target is what one contestant should reach in one scenario.
@@ -12,6 +14,9 @@ type Target struct {
 	Measure    Measure
 	// Bars are alternatives: the target is met if any is cleared.
 	Bars []Bar
+	// WantNone takes the place of bars for Victims. Without it their number is
+	// only of interest.
+	WantNone bool
 }
 
 // A Bar is a goal for the ratio of a contestant's figure to another. The ratio
@@ -45,6 +50,9 @@ type Verdict struct {
 	Measure     Measure      `json:"measure"`
 	Comparisons []Comparison `json:"comparisons"`
 	Outcome     Outcome      `json:"outcome"`
+	// Beside, the sum of all rounds, and WantNone are only for Victims.
+	Beside   *trial.Beside `json:"beside,omitempty"`
+	WantNone bool          `json:"want_none,omitempty"`
 }
 
 // A Comparison is a bar with its ratio, which is nil if a side was not measured.
@@ -57,7 +65,10 @@ type Comparison struct {
 // Judge adds the verdict on a target.
 func (r *Report) Judge(t Target) {
 	v := Verdict{Scenario: t.Scenario, Contestant: t.Contestant, Measure: t.Measure, Outcome: NotMeasured}
-	own := r.values(t.Scenario, t.Contestant, t.Measure)
+	if t.Measure == Victims {
+		r.judgeVictims(t, &v)
+	}
+	own := r.series(t.Scenario, t.Contestant).values(t.Measure)
 	for _, bar := range t.Bars {
 		against, theirs := r.reference(t, bar, len(own))
 		// Rounds are paired, so that a slow spell of the machine cancels out.
@@ -90,7 +101,7 @@ func (r *Report) reference(t Target, bar Bar, rounds int) (name string, values [
 	}
 	name = bar.Rivals[0]
 	for _, rival := range bar.Rivals {
-		v := r.values(scenario, rival, t.Measure)
+		v := r.series(scenario, rival).values(t.Measure)
 		if v != nil && (values == nil || t.Measure.atLeastAsGood(spreadOf(v).Median, spreadOf(values).Median)) {
 			name, values = rival, v
 		}
@@ -98,10 +109,10 @@ func (r *Report) reference(t Target, bar Bar, rounds int) (name string, values [
 	return name + where, values
 }
 
-func (r *Report) values(scenario, contestant string, m Measure) []float64 {
+func (r *Report) series(scenario, contestant string) *Series {
 	for _, s := range r.Series {
 		if s.Scenario == scenario && s.Contestant == contestant {
-			return s.values(m)
+			return s
 		}
 	}
 	return nil

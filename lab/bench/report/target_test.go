@@ -39,3 +39,29 @@ func TestJudge(t *testing.T) {
 		}
 	}
 }
+
+func TestOneVictimInAnyRoundMissesTheTarget(t *testing.T) {
+	for name, c := range map[string]struct {
+		victims  int
+		wantNone bool
+		failure  string
+		want     Outcome
+		figure   string
+	}{
+		"none":      {0, true, "", Met, "0 of 300"},
+		"one":       {1, true, "", Missed, "1 of 300"},
+		"no target": {1, false, "", NoGoal, "1 of 300"},
+		"failed":    {0, true, "lost a record", NotMeasured, "-"},
+	} {
+		own := series("own", c.failure, 1, 1, 1)
+		for i, victims := range []int{0, c.victims, 0} {
+			own.Rounds[i].Beside = &trial.Beside{Transactions: 100, Victims: victims}
+		}
+		r := Report{Series: []*Series{own}}
+		r.Judge(Target{Scenario: "s", Contestant: "own", Measure: Victims, WantNone: c.wantNone})
+		v := r.Verdicts[0]
+		if figure, _ := v.victimCells(); v.Outcome != c.want || figure != c.figure {
+			t.Errorf("%s: %s at %s, want %s at %s", name, v.Outcome, figure, c.want, c.figure)
+		}
+	}
+}

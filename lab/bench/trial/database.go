@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/testkit/testenv"
+	"github.com/pawl/pawl/lab/bench/accounts"
+	"github.com/pawl/pawl/lab/bench/contestant"
 	"github.com/pawl/pawl/lab/bench/orders"
 )
 
@@ -26,20 +28,20 @@ type database struct {
 	roundTrip time.Duration
 }
 
-func (r *Rig) createDatabase(ctx context.Context, dialect orders.Dialect, delay time.Duration) (*database, error) {
-	adminURL := r.servers.Databases[dialect]
+func (r *Rig) createDatabase(ctx context.Context, c Conditions) (*database, error) {
+	adminURL := r.servers.Databases[c.Dialect]
 	admin, err := orders.Open(adminURL)
 	if err != nil {
 		return nil, err
 	}
-	d := &database{dialect: dialect, name: r.name(), admin: admin}
-	if err := d.create(ctx, adminURL, delay); err != nil {
-		return nil, errors.Join(fmt.Errorf("create a %s database: %w", dialect, err), d.drop())
+	d := &database{dialect: c.Dialect, name: r.name(), admin: admin}
+	if err := d.create(ctx, adminURL, c); err != nil {
+		return nil, errors.Join(fmt.Errorf("create a %s database: %w", c.Dialect, err), d.drop())
 	}
 	return d, nil
 }
 
-func (d *database) create(ctx context.Context, adminURL string, delay time.Duration) (err error) {
+func (d *database) create(ctx context.Context, adminURL string, c Conditions) (err error) {
 	if _, err := d.admin.ExecContext(ctx, "CREATE DATABASE "+d.name); err != nil {
 		return err
 	}
@@ -49,13 +51,18 @@ func (d *database) create(ctx context.Context, adminURL string, delay time.Durat
 	if d.db, err = orders.Open(d.url); err != nil {
 		return err
 	}
-	if err := d.dialect.Load(ctx, d.db); err != nil {
+	if c.Workload == contestant.Transfers {
+		err = accounts.Create(ctx, d.db, accountCount)
+	} else {
+		err = d.dialect.Load(ctx, d.db)
+	}
+	if err != nil {
 		return err
 	}
-	if err := d.timeRoundTrip(ctx); err != nil || delay == 0 {
+	if err := d.timeRoundTrip(ctx); err != nil || c.Delay == 0 {
 		return err
 	}
-	return d.addDelay(ctx, delay)
+	return d.addDelay(ctx, c.Delay)
 }
 
 func (d *database) addDelay(ctx context.Context, delay time.Duration) (err error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/pawl/pawl/lab/bench/accounts"
 	"github.com/pawl/pawl/lab/bench/orders"
 )
 
@@ -19,9 +20,10 @@ type Keys int
 
 // The spreads.
 const (
-	Uniform Keys = iota
-	Zipf         // exponent 1.1: the busiest order has an eighth of the events
-	HotKey       // one order has them all
+	Uniform  Keys = iota
+	Zipf          // exponent 1.1: the busiest order has an eighth of the events
+	HotKey        // one order has them all
+	Accounts      // the events are transfers, keyed by the account that pays
 )
 
 // Poison is what is wrong with every hundredth event.
@@ -41,7 +43,7 @@ type Shape struct {
 	Keys       Keys
 	Poison     Poison
 	// Backlog is how many records are produced beforehand, and so the most that
-	// a trial can read. A paced trial needs none.
+	// a trial can read. A live trial has only the limit.
 	Backlog int
 }
 
@@ -50,9 +52,10 @@ var statuses = []string{"paid", "packed", "shipped", "delivered"}
 // An event is what the harness remembers of a record.
 type event struct {
 	version int64
-	order   int
-	cents   int64
-	poison  bool
+	// order is the paying account of a transfer, and to the other.
+	order, to int
+	cents     int64
+	poison    bool
 }
 
 func (e event) status() string { return statuses[e.version%int64(len(statuses))] }
@@ -126,8 +129,10 @@ func (in *input) next() event {
 	e := event{version: int64(len(in.events)) + 1, cents: 1 + in.random.Int64N(9999)}
 	switch in.Keys {
 	case Uniform:
-		// Partitions take turns, so that even a short trial loads them equally.
-		e.order = in.random.IntN(orders.Count/in.Partitions)*in.Partitions + len(in.events)%in.Partitions
+		e.order = in.nextKey(orders.Count)
+	case Accounts:
+		t := accounts.Random(in.random, in.nextKey(accountCount), accountCount)
+		e.order, e.to, e.cents = t.From, t.To, t.Cents
 	case Zipf:
 		e.order = int(in.zipf.Uint64())
 	case HotKey:
@@ -136,6 +141,12 @@ func (in *input) next() event {
 	e.poison = in.Poison != Clean && in.random.IntN(100) == 0
 	in.events = append(in.events, e)
 	return e
+}
+
+// nextKey returns a number below count. Partitions take turns, so that even a
+// short trial loads them equally.
+func (in *input) nextKey(count int) int {
+	return in.random.IntN(count/in.Partitions)*in.Partitions + len(in.events)%in.Partitions
 }
 
 func (in *input) encode(e event, sentMicros int64) []byte {
@@ -149,6 +160,9 @@ func (in *input) encode(e event, sentMicros int64) []byte {
 	value := fmt.Appendf(make([]byte, 0, in.ValueBytes+64),
 		`{"version":%d,"order_id":"%s","status":"%s","amount_cents":%d,"event_id":"%016x"`,
 		e.version, orders.ID(e.order), status, e.cents, id)
+	if in.Keys == Accounts {
+		value = fmt.Appendf(value, `,"from":%d,"to":%d`, e.order, e.to)
+	}
 	if sentMicros != 0 {
 		value = fmt.Appendf(value, `,"sent_us":%d`, sentMicros)
 	}

@@ -15,6 +15,8 @@ type run struct {
 	input   *input
 	process *process
 	effects effects
+	// application runs only if the conditions ask for it.
+	application *application
 	// first is how many of the input's events go before the trial's own.
 	first int
 }
@@ -30,23 +32,21 @@ func (r *run) events() []event { return r.input.events[r.first:] }
 
 func (r *run) measure(ctx context.Context, job contestant.Job) (Result, error) {
 	from, err := r.begin(ctx, job)
-	switch {
-	case err != nil:
-	case r.Pace > 0:
-		from, err = r.pace(ctx)
-	case r.Ramp > 0:
-		from, err = r.ramp(ctx, from)
-	}
 	if err != nil {
 		return Result{}, err
 	}
-
-	result := Result{Records: from.records}
-	err = r.effects.await(ctx, r.events(), func() {
-		result.Seconds = time.Since(from.at).Seconds()
-		result.CPUSeconds = (r.process.cpu() - from.cpu).Seconds()
-		result.PeakBytes = r.process.peakBytes()
-	})
+	var result Result
+	work := func() (err error) {
+		result, err = r.clock(ctx, from)
+		return err
+	}
+	if r.Beside {
+		var beside *Beside
+		beside, err = r.application.during(ctx, work)
+		result.Beside = beside
+	} else {
+		err = work()
+	}
 	if err != nil {
 		return Result{}, err
 	}
@@ -68,14 +68,33 @@ func (r *run) measure(ctx context.Context, job contestant.Job) (Result, error) {
 	return result, nil
 }
 
-// begin hands the job over, and returns when the first record is in a handler.
+// clock times the measured records, until the last effect shows.
+func (r *run) clock(ctx context.Context, from start) (_ Result, err error) {
+	if r.live() {
+		from = start{time.Now(), r.process.cpu(), r.Records}
+		err = r.input.produce(ctx, r.Records, r.Pace)
+	}
+	if err == nil && r.Ramp > 0 {
+		from, err = r.ramp(ctx, from)
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	result := Result{Records: from.records}
+	err = r.effects.await(ctx, r.events(), func() {
+		result.Seconds = time.Since(from.at).Seconds()
+		result.CPUSeconds = (r.process.cpu() - from.cpu).Seconds()
+		result.PeakBytes = r.process.peakBytes()
+	})
+	return result, err
+}
+
+// begin hands the job over. It returns when the first record is in a handler
+// or, in a live trial, when the lead-in is done.
 func (r *run) begin(ctx context.Context, job contestant.Job) (start, error) {
 	r.first = len(r.input.events) - r.Records
-	if r.Pace > 0 {
-		r.first, job.Records = len(r.input.events), leadIn+r.Records
-		if err := r.input.produce(ctx, leadIn, 0); err != nil {
-			return start{}, err
-		}
+	if r.live() {
+		r.first, job.Records = len(r.input.events), r.leadIn()+r.Records
 	}
 	if err := r.input.skip(ctx, job.Group, r.first); err != nil {
 		return start{}, fmt.Errorf("position the group: %w", err)
@@ -83,17 +102,13 @@ func (r *run) begin(ctx context.Context, job contestant.Job) (start, error) {
 	if err := r.process.begin(job); err != nil {
 		return start{}, err
 	}
+	if r.live() {
+		if err := r.lead(ctx, job.Group); err != nil {
+			return start{}, err
+		}
+	}
 	began, err := r.process.await(ctx, contestant.Began)
 	return start{time.UnixMicro(began.AtMicros), began.cpu, r.Records}, err
-}
-
-// pace produces the measured records, once the lead-in is done.
-func (r *run) pace(ctx context.Context) (start, error) {
-	if err := r.effects.await(ctx, r.events(), func() {}); err != nil {
-		return start{}, err
-	}
-	from := start{time.Now(), r.process.cpu(), r.Records}
-	return from, r.input.produce(ctx, r.Records, r.Pace)
 }
 
 // ramp moves the start to the end of the ramp.

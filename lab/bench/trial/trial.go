@@ -9,13 +9,8 @@ import (
 	"github.com/pawl/pawl/lab/bench/orders"
 )
 
-const (
-	// timeLimit is only there to end a trial that hangs.
-	timeLimit = 4 * time.Minute
-	// leadIn is how many records go before the measured ones of a paced trial,
-	// to show that the group is joined and to warm connections and caches.
-	leadIn = 2000
-)
+// timeLimit is only there to end a trial that hangs.
+const timeLimit = 4 * time.Minute
 
 // Conditions are the same for every contestant of a scenario.
 type Conditions struct {
@@ -24,6 +19,8 @@ type Conditions struct {
 	// Delay is added to each round trip to the database.
 	Delay time.Duration
 	Input Shape
+	// Beside has an application make transfers of its own while the clock runs.
+	Beside bool
 }
 
 // A Trial is one run of one contestant.
@@ -33,12 +30,16 @@ type Trial struct {
 	Workers    int
 	Records    int
 	// Pace, in records a second, makes the trial produce its records while the
-	// contestant runs, and measure latency. Without it they are a backlog.
+	// contestant runs, and measure latency. Without it they come all at once.
 	Pace float64
 	// Ramp is how long the contestant works before the clock starts. The records
 	// that show by then are left out of the result.
 	Ramp time.Duration
 }
+
+// live says whether the records are produced while the contestant runs. With
+// several instances they are, so that the group has formed before the first.
+func (t Trial) live() bool { return t.Pace > 0 || t.Workload.Instances() > 1 }
 
 // A Result comes from a trial that reconciled. Zero means not measured.
 type Result struct {
@@ -48,6 +49,7 @@ type Result struct {
 	PeakBytes       int64   `json:"peak_bytes"`
 	RoundTripMillis float64 `json:"database_round_trip_ms"`
 	P99Millis       float64 `json:"p99_ms,omitempty"`
+	Beside          *Beside `json:"beside,omitempty"`
 }
 
 // Rate returns records a second.
@@ -58,11 +60,14 @@ func (r Result) Rate() float64 { return float64(r.Records) / r.Seconds }
 func (r *Rig) Run(ctx context.Context, t Trial) (_ Result, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
+	if t.live() {
+		t.Input.Backlog = 0
+	}
 	in, err := r.input(ctx, t.Input)
 	if err != nil {
 		return Result{}, err
 	}
-	db, err := r.createDatabase(ctx, t.Dialect, t.Delay)
+	db, err := r.createDatabase(ctx, t.Conditions)
 	if err != nil {
 		return Result{}, err
 	}
@@ -89,6 +94,7 @@ func (r *Rig) Run(ctx context.Context, t Trial) (_ Result, err error) {
 	}
 	r.groups = append(r.groups, job.Group)
 	var shown effects
+	beside := &application{db: db}
 	switch t.Workload {
 	case contestant.Empty:
 		shown = &tally{input: in, process: p}
@@ -96,6 +102,8 @@ func (r *Rig) Run(ctx context.Context, t Trial) (_ Result, err error) {
 		s := startSupplier(in)
 		defer s.Close()
 		job.Supplier, shown = s.URL, s
+	case contestant.Transfers:
+		shown = balances{db, beside}
 	default:
 		if t.Workload.Publishes() {
 			job.Output = in.output()
@@ -108,7 +116,7 @@ func (r *Rig) Run(ctx context.Context, t Trial) (_ Result, err error) {
 		shown = stored{in, db, t.Workload.Publishes(), output, deadLetters}
 	}
 
-	result, err := (&run{Trial: t, input: in, process: p, effects: shown}).measure(ctx, job)
+	result, err := (&run{Trial: t, input: in, process: p, effects: shown, application: beside}).measure(ctx, job)
 	result.RoundTripMillis = float64(db.roundTrip.Microseconds()) / 1000
 	return result, err
 }
