@@ -6,6 +6,8 @@ import (
 	"sync"
 	"text/tabwriter"
 	"time"
+
+	"github.com/pawl/pawl/lab/chaos/load"
 )
 
 // tally counts faults. One that hits several groups is still one fault in total.
@@ -39,6 +41,16 @@ func seconds(d time.Duration) string {
 	return fmt.Sprintf("%.1f s", d.Seconds())
 }
 
+// overLoads turns a count for one load into the sum for a group.
+func overLoads(count func(*load.Load) int) func(*group) int {
+	return func(g *group) (total int) {
+		for _, l := range g.loads() {
+			total += count(l)
+		}
+		return total
+	}
+}
+
 func (t *trial) report(out io.Writer, took time.Duration, violations error) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	row := func(name string, cell func(*group) any, last string) {
@@ -67,11 +79,14 @@ func (t *trial) report(out io.Writer, took time.Duration, violations error) erro
 		row(string(k), func(g *group) any { return t.faults.byGroup[groupKind{g, k}] }, fmt.Sprintf("%d\t%s", t.faults.total[k], seconds(worst)))
 		faults, worstOfAll = faults+t.faults.total[k], max(worstOfAll, worst)
 	}
-	records := sum("records", func(g *group) int { return g.apply.Records + g.call.Records })
-	sum("  produced twice", func(g *group) int { return g.apply.Records - g.apply.Events + g.call.Records - g.call.Events })
-	sum("  poison", func(g *group) int { return g.apply.Events - g.apply.Good + g.call.Events - g.call.Good })
+	records := sum("records", overLoads(func(l *load.Load) int { return l.Records }))
+	sum("  produced twice", overLoads(func(l *load.Load) int { return l.Records - l.Events }))
+	sum("  poison", overLoads(func(l *load.Load) int { return l.Events - l.Good }))
+	sum("  transfers", func(g *group) int { return g.transfers.Records })
+	sum("checks of the balances", func(g *group) int { return g.audits })
 	if violations == nil {
-		sum("deliveries repeated", func(g *group) int { return int(g.apply.Delivered()+g.call.Delivered()) - g.apply.Good - g.call.Good })
+		sum("transfers refused", func(g *group) int { return g.refusedTransfers })
+		sum("deliveries repeated", overLoads(func(l *load.Load) int { return int(l.Delivered()) - l.Good }))
 		sum("calls repeated", func(g *group) int { return g.repeatedCalls })
 	}
 	row("longest stall, outages included", func(g *group) any { return seconds(g.stalls.longest) }, "")

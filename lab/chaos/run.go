@@ -77,6 +77,7 @@ func (t *trial) disturb(ctx context.Context) error {
 	for _, g := range t.groups {
 		all.Go(func() error { return g.feed(ctx, feeding) })
 		all.Go(func() error { g.watch(feeding); return nil })
+		all.Go(func() error { return g.audit(feeding) })
 	}
 	all.Go(func() error {
 		err := t.inject(ctx)

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pawl/pawl/lab/chaos/load"
 	"github.com/pawl/pawl/lab/chaos/process"
 )
 
@@ -115,7 +114,7 @@ func (g *group) watch(ctx context.Context) {
 		}
 	}
 	for process.Sleep(ctx, sampleEvery) {
-		for _, l := range []*load.Load{g.apply, g.call} {
+		for _, l := range g.loads() {
 			see(l.Output, strconv.FormatInt(l.Delivered(), 10))
 		}
 		// While the database is down, nothing moves.

@@ -1,5 +1,5 @@
-// Package load produces order events, follows what becomes of them, and judges
-// the outcome with the checkers of package check.
+// Package load produces order events or transfers, follows what becomes of them,
+// and judges the outcome with the checkers of package check.
 //
 // An event is a function of its number, so ten million need no list.
 package load
@@ -35,6 +35,9 @@ type Shape struct {
 	// malformed, to lack an order, and to be refused by PostgreSQL and MySQL
 	// after the handler has published them.
 	PoisonEvery int
+	// Accounts, if set, makes the events transfers between so many accounts.
+	// Orders is then only the number of keys, and none can be poison or padded.
+	Accounts int
 }
 
 // DeadLetters returns the dead-letter topic.
@@ -74,6 +77,9 @@ const valueStart = `{"version":`
 // encode gives the event its number plus one as its version, which therefore
 // rises within an order.
 func (s Shape) encode(id int) []byte {
+	if s.Accounts > 0 {
+		return s.encodeTransfer(id)
+	}
 	order, end := orders.ID(s.order(id)), "}"
 	if s.poison(id) {
 		switch id / s.PoisonEvery % 3 {

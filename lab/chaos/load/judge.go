@@ -52,15 +52,18 @@ func (l *Load) AwaitOutbox(ctx context.Context, db *sql.DB) error {
 	return l.CatchUp(ctx)
 }
 
+func (l *Load) awaitFinish(ctx context.Context, group string, db *sql.DB) error {
+	if err := l.AwaitCommits(ctx, group); err != nil {
+		return err
+	}
+	return l.AwaitOutbox(ctx, db)
+}
+
 // Judge waits until the group has finished, and checks G1, G2, G3, G5 and G8
 // against a table like that of examples/orders. Call it once, after Follow.
 func (l *Load) Judge(ctx context.Context, group string, db *sql.DB, table string) error {
-	err := l.AwaitCommits(ctx, group)
-	if err == nil {
-		err = l.AwaitOutbox(ctx, db)
-	}
 	// After a wait that failed, the checkers say what is missing.
-	return errors.Join(err, l.judge(ctx, db, table))
+	return errors.Join(l.awaitFinish(ctx, group, db), l.judge(ctx, db, table))
 }
 
 // JudgeSoFar is Judge for a consumer that was stopped early: each order must

@@ -20,13 +20,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/lab/bench/accounts"
 	"github.com/pawl/pawl/lab/bench/orders"
 	"github.com/pawl/pawl/lab/chaos/load"
 	"github.com/pawl/pawl/mysqlstore"
 	"github.com/pawl/pawl/pgxstore"
 )
 
-// The tables that the two handlers write to.
+// The tables that the handlers of orders write to.
 const (
 	ApplyTable = "applied"
 	CallTable  = "called"
@@ -42,8 +43,8 @@ type Config struct {
 	Database string
 	// KIP848 chooses the new group protocol.
 	KIP848 bool
-	// Apply and Call are the topics of the two handlers; either may be zero.
-	Apply, Call load.Shape
+	// Apply, Call and Transfers are the topics of the handlers; any may be zero.
+	Apply, Call, Transfers load.Shape
 	// CallLog is the file that stands for the outside service, for load.ReadCalls.
 	CallLog string
 }
@@ -127,7 +128,7 @@ func (c Config) serve(ctx context.Context) error {
 
 type message = pawl.Message[orders.Event]
 
-// effect returns what both handlers do with an event.
+// effect returns what both handlers of orders do with an event.
 func (c Config) effect(table, output string) func(*pawl.Writes, message) error {
 	upsert := c.upsert(table)
 	return func(w *pawl.Writes, m message) error {
@@ -164,6 +165,13 @@ func consume[T any](ctx context.Context, store *pawl.Store[T], c Config) error {
 		pawl.Apply(consumer, c.Apply.Topic, func(_ context.Context, tx *pawl.Tx[T], m message) error {
 			return effect(tx.Writes, m)
 		}, options)
+	}
+	if c.Transfers.Topic != "" {
+		// With no inbox, so that only pawl's progress prevents a repeat.
+		pawl.Apply(consumer, c.Transfers.Topic, func(_ context.Context, tx *pawl.Tx[T], m pawl.Message[accounts.Transfer]) error {
+			c.transfer(tx.Writes, m)
+			return nil
+		})
 	}
 	if c.Call.Topic != "" {
 		// Appends are atomic, ordered across processes, and outlive SIGKILL.
