@@ -96,13 +96,15 @@ var lookups = [kinds]string{
 const holdsTime = `(atttypid IN (1083, 1114, 1184, 1266, 3908, 3910) OR atttypid >= 16384
 	AND (SELECT typcategory = 'D' AND typbasetype <> 1082 FROM pg_type t WHERE t.oid = atttypid))`
 
-// OFFSET 0 keeps the planner from a join that would read a whole catalog.
+// OFFSET 0 keeps the planner from a join that would read a whole catalog. The
+// SELECT around $1 hides its length, which could make a plan look costly enough
+// for the server to spend a second compiling it.
 func byName(objects string) string {
-	return `SELECT wanted, 1, what::text, id::bigint, ''::text FROM unnest($1::text[]) wanted, LATERAL (` + objects + ` OFFSET 0) f (what, id)`
+	return `SELECT wanted, 1, what::text, id::bigint, ''::text FROM unnest((SELECT $1::text[])) wanted, LATERAL (` + objects + ` OFFSET 0) f (what, id)`
 }
 
 func byID(catalog, facts string) string {
-	return `SELECT wanted, uses, what, id::bigint, text FROM unnest($1::bigint[]) wanted,
+	return `SELECT wanted, uses, what, id::bigint, text FROM unnest((SELECT $1::bigint[])) wanted,
 		LATERAL (SELECT * FROM ` + catalog + ` WHERE oid = wanted::oid OFFSET 0) o, LATERAL (` + facts + `) f (uses, what, id, text)`
 }
 

@@ -23,7 +23,8 @@ func EndsTransaction(lexer sqltext.Lexer) bool {
 	case verb.Is("START", "PREPARE"):
 		return lexer.NextInStatement().Is("TRANSACTION")
 	case verb.Is("ROLLBACK"):
-		return !lexer.NextInStatement().Is("TO") && !lexer.NextInStatement().Is("TO")
+		second, third := lexer.NextInStatement(), lexer.NextInStatement()
+		return !second.Is("TO") && !third.Is("TO")
 	}
 	return false
 }
