@@ -82,7 +82,7 @@ func New[T any](store *Store[T], config Config) (*Consumer[T], error) {
 		return nil, fmt.Errorf("pawl: %w", err)
 	}
 	return &Consumer[T]{store: store, group: config.Group, deadLetters: map[string]string{}, engine: engine.New(engine.Config{
-		Kafka: config.kafka(), Group: config.Group, Store: store.tables,
+		Kafka: config.kafka(), Group: config.Group, Store: store.tables(),
 		Migrate: !config.SkipMigrations, Relay: !config.SkipRelay,
 		Grace: cmp.Or(config.Grace, 10*time.Second), Log: config.logger(),
 	})}, nil

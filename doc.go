@@ -17,8 +17,9 @@
 //
 // # Handlers
 //
-// [Apply] runs inside a transaction that it shares with other records, and its
-// writes commit exactly once. [ApplyBatch] is the same with a slice, for
+// [Apply] runs inside a transaction, and its writes commit exactly once. Records
+// share the transaction, with the result that they would have in one each.
+// [ApplyBatch] is the same with a slice, for
 // set-based SQL. [Call] runs outside any transaction, for slow or outside work,
 // at least once under a stable idempotency key. Records with the same key take
 // effect in order. [Options] holds each topic's settings.

@@ -61,6 +61,26 @@ func ExampleApplyBatch() {
 	// Output: balance: 350 dead letters: 1
 }
 
+// The native transaction serves code that is written for the driver.
+func ExampleTx_Native() {
+	s := newSandbox(`{"account":"a","cents":250}`)
+	defer s.close()
+	consumer := must(pawl.New(sqlitestore.New(s.db), s.config))
+
+	pawl.Apply(consumer, "payments", func(ctx context.Context, tx *pawl.Tx[*sql.Tx], m pawl.Message[Payment]) error {
+		native, err := tx.Native()
+		if err != nil {
+			return err
+		}
+		_, err = native.ExecContext(ctx, `UPDATE accounts SET balance = balance + ? WHERE id = ?`, m.Value.Cents, m.Value.Account)
+		return err
+	})
+
+	s.runUntilDone(consumer)
+	fmt.Println(s.balance())
+	// Output: 250
+}
+
 // The supplier is down at first. That spends no attempt, and the call is made
 // again under the same idempotency key.
 func ExampleCall() {

@@ -11,22 +11,23 @@ import (
 
 	"github.com/pawl/pawl/internal/deadletter"
 	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/exec"
 	"github.com/pawl/pawl/internal/kafka"
 	"github.com/pawl/pawl/internal/progress"
-	"github.com/pawl/pawl/internal/runner"
 	"github.com/pawl/pawl/internal/store"
 )
 
 // Apply handles a topic's records inside a transaction, which also stores their
 // progress: what the handler writes commits exactly once.
 //
-// Records share the transaction, so the handler may run again after a rollback,
-// and must touch nothing but the database. It takes at most one Options.
+// Records share the transaction, with the result that they would have in one
+// each. The handler may run again after a rollback, so it must touch nothing but
+// the database. It takes at most one Options.
 // [Consumer.Run] returns any mistake in them.
 func Apply[T, V any](c *Consumer[T], topic string, handler func(context.Context, *Tx[T], Message[V]) error, options ...Options[V]) {
-	add(c, topic, handler != nil, options, runner.Handler{
-		Apply: func(ctx context.Context, w *runner.Writes, m *runner.Message) error {
-			return handler(ctx, &Tx[T]{(*Writes)(w)}, typed[V](m))
+	add(c, topic, handler != nil, options, exec.Handler{
+		Apply: func(ctx context.Context, w *exec.Writes, m *exec.Message) error {
+			return handler(ctx, newTx[T](w), typed[V](m))
 		},
 	})
 }
@@ -35,13 +36,13 @@ func Apply[T, V any](c *Consumer[T], topic string, handler func(context.Context,
 // the slice several times, in order. After an error pawl halves the slice until
 // it has found the record at fault, unless [FailedAt] names it.
 func ApplyBatch[T, V any](c *Consumer[T], topic string, handler func(context.Context, *Tx[T], []Message[V]) error, options ...Options[V]) {
-	add(c, topic, handler != nil, options, runner.Handler{
-		ApplyBatch: func(ctx context.Context, w *runner.Writes, decoded []*runner.Message) error {
+	add(c, topic, handler != nil, options, exec.Handler{
+		ApplyBatch: func(ctx context.Context, w *exec.Writes, decoded []*exec.Message) error {
 			messages := make([]Message[V], len(decoded))
 			for i, m := range decoded {
 				messages[i] = typed[V](m)
 			}
-			return handler(ctx, &Tx[T]{(*Writes)(w)}, messages)
+			return handler(ctx, newTx[T](w), messages)
 		},
 	})
 }
@@ -53,17 +54,17 @@ func ApplyBatch[T, V any](c *Consumer[T], topic string, handler func(context.Con
 // A call happens at least once; [Message.IdempotencyKey] makes a repeat
 // harmless. What it adds to its [Writes] commits exactly once, with its progress.
 func Call[T, V any](c *Consumer[T], topic string, handler func(context.Context, *Writes, Message[V]) error, options ...Options[V]) {
-	add(c, topic, handler != nil, options, runner.Handler{
-		Call: func(ctx context.Context, w *runner.Writes, m *runner.Message) error {
-			return handler(ctx, (*Writes)(w), typed[V](m))
+	add(c, topic, handler != nil, options, exec.Handler{
+		Call: func(ctx context.Context, w *exec.Writes, m *exec.Message) error {
+			return handler(ctx, &Writes{w}, typed[V](m))
 		},
 	})
 }
 
-func typed[V any](m *runner.Message) Message[V] { return *m.Value.(*Message[V]) }
+func typed[V any](m *exec.Message) Message[V] { return *m.Value.(*Message[V]) }
 
-func (o *Options[V]) decode(ctx context.Context, decoded *runner.Message) (err error) {
-	m := &Message[V]{Record: (*Record)(&decoded.Job.Record), Attempt: decoded.Attempt, decoded: decoded}
+func (o *Options[V]) decode(ctx context.Context, decoded *exec.Message) (err error) {
+	m := &Message[V]{Record: (*Record)(&decoded.Record.Data), Attempt: decoded.Attempt, decoded: decoded}
 	switch raw, wantsRaw := any(&m.Value).(*[]byte); {
 	case m.Tombstone():
 	case o.Decode != nil:
@@ -96,7 +97,7 @@ func withoutValue(err error) error {
 	return err
 }
 
-func add[T, V any](c *Consumer[T], topic string, hasHandler bool, options []Options[V], handler runner.Handler) {
+func add[T, V any](c *Consumer[T], topic string, hasHandler bool, options []Options[V], handler exec.Handler) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.started {
@@ -107,7 +108,7 @@ func add[T, V any](c *Consumer[T], topic string, hasHandler bool, options []Opti
 		o = options[0]
 	}
 	isCall, deadLetters := handler.Call != nil, cmp.Or(o.DeadLetterTopic, topic+deadletter.Suffix)
-	err := errors.Join(c.checkTopics(topic, deadLetters), o.check(isCall, c.store.tables != nil))
+	err := errors.Join(c.checkTopics(topic, deadLetters), o.check(isCall, c.store.tables() != nil))
 	if !hasHandler || len(options) > 1 {
 		err = errors.Join(err, errors.New("it takes one handler and at most one Options"))
 	}
@@ -122,18 +123,18 @@ func add[T, V any](c *Consumer[T], topic string, hasHandler bool, options []Opti
 
 	handler.Decode, handler.DecodeWaits = o.decode, o.Decode != nil
 	config := engine.TopicConfig{
-		Core: o.schedule(isCall), Order: engine.Order(o.Order), StartAtEnd: o.StartAtEnd, HasInbox: o.InboxKey != nil,
-		Runner: &runner.Runner{
-			Handler: handler, Store: c.store.tables, Topic: store.Topic{Group: c.group, Name: topic},
-			Timeout: cmp.Or(o.Timeout, transactionTimeout), DeadLetterTopic: deadLetters, MaxPublishBytes: c.store.maxPublishBytes(),
-			InboxScope: store.NewScope(c.group, topic), InboxKeep: cmp.Or(o.InboxKeep, 14*24*time.Hour),
+		Sched: o.schedule(isCall), Order: o.order(), StartAtEnd: o.StartAtEnd, DeadLetterTopic: deadLetters,
+		Runner: &exec.Runner{
+			Handler: handler, Store: c.store.tables(), Topic: store.Topic{Group: c.group, Name: topic},
+			Timeout: cmp.Or(o.Timeout, transactionTimeout), MaxPublishBytes: c.store.maxPublishBytes(),
+			InboxScope: store.NewScope(c.group, topic),
 		},
 	}
 	if isCall {
 		// A call's statements share a transaction with other keys' progress, so
 		// they do not get the call's limit.
 		config.Runner.Timeout, config.Runner.CallTimeout = transactionTimeout, cmp.Or(o.Timeout, callTimeout)
-		config.Core.CallTime = config.Runner.CallTimeout
+		config.Sched.CallTime = config.Runner.CallTimeout
 	}
 	if c.store.Tracer != nil {
 		config.Runner.Tracer = tracing{c.store.Tracer, c.group}
@@ -141,13 +142,13 @@ func add[T, V any](c *Consumer[T], topic string, hasHandler bool, options []Opti
 	if o.InboxScope != "" {
 		config.Runner.InboxScope = store.NewScope(o.InboxScope)
 	}
-	if o.OrderKey != nil {
-		config.Order = engine.ByValue
+	if o.InboxKey != nil {
+		config.InboxKeep = cmp.Or(o.InboxKeep, 14*24*time.Hour)
 	}
-	if c.store.tables == nil {
-		config.Core.StampBytes = progress.MaxStampedRanges
+	if c.store.tables() == nil {
+		config.Sched.StampBytes = progress.MaxStampedRanges
 	} else {
-		config.Core.TouchEvery = store.TouchEvery
+		config.Sched.TouchEvery = store.TouchEvery
 	}
 	c.engine.Add(config)
 }

@@ -6,9 +6,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/internal/deadletter"
-	"github.com/pawl/pawl/internal/outbox"
+	"github.com/pawl/pawl/internal/exec"
 	"github.com/pawl/pawl/internal/record"
-	"github.com/pawl/pawl/internal/runner"
 )
 
 // Header is a record's header: a Key and a Value.
@@ -16,7 +15,7 @@ type Header = kgo.RecordHeader
 
 // IDHeader names the header that holds a published record's globally unique ID,
 // which is the same each time that the record is sent.
-const IDHeader = outbox.IDHeader
+const IDHeader = "pawl-id"
 
 // Record is a record as it came from Kafka. Its bytes must not be changed: a
 // retry and the dead letter use them too.
@@ -80,7 +79,7 @@ type Message[V any] struct {
 	// after an outage, is the same attempt.
 	Attempt int
 
-	decoded *runner.Message
+	decoded *exec.Message
 }
 
 // IdempotencyKey returns a UUID that is the same for every attempt at this

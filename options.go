@@ -8,8 +8,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/pawl/pawl/internal/core"
 	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/policy"
+	"github.com/pawl/pawl/internal/sched"
 )
 
 // Options holds a topic's settings. Every zero value is a safe default.
@@ -54,8 +55,9 @@ type Options[V any] struct {
 	// 64. It is only for [Call].
 	Workers int
 	// Transactions is how many transactions the topic has open at once. The
-	// default is 4, and up to 16 while handlers use [Tx.Native] on a pool whose
-	// limit leaves as many again. It is lowered to the topic's share of the pool.
+	// default is 4. While each record needs round trips of its own, as with
+	// [Tx.Native], it is up to 16, on a pool whose limit leaves as many again. It is
+	// lowered to the topic's share of the pool.
 	Transactions int
 	// BatchRecords limits the records in one transaction. The default is 2,000.
 	BatchRecords int
@@ -74,11 +76,11 @@ type Order uint8
 // The orders.
 const (
 	// ByKey orders records with the same key, and not those without one.
-	ByKey = Order(engine.ByKey)
+	ByKey Order = iota
 	// ByPartition orders all records of a partition.
-	ByPartition = Order(engine.ByPartition)
+	ByPartition
 	// Unordered lets every record go as soon as it can.
-	Unordered = Order(engine.Unordered)
+	Unordered
 )
 
 // Never is for [Options.BreakAfter], and Forever for [Retry.Attempts].
@@ -151,20 +153,27 @@ func (o *Options[V]) check(isCall, hasStore bool) error {
 	return errors.Join(mistakes...)
 }
 
-func (o *Options[V]) schedule(isCall bool) core.Config {
-	config := core.Config{
-		Transactions: cmp.Or(o.Transactions, 4),
+func (o *Options[V]) order() engine.Order {
+	if o.OrderKey != nil {
+		return engine.ByValue
+	}
+	return map[Order]engine.Order{ByKey: engine.ByKey, ByPartition: engine.ByPartition, Unordered: engine.Unordered}[o.Order]
+}
+
+func (o *Options[V]) schedule(isCall bool) sched.Config {
+	config := sched.Config{
+		Transactions: sched.Transactions{Usual: cmp.Or(o.Transactions, 4)},
 		BatchRecords: cmp.Or(o.BatchRecords, 2000),
 		BufferBytes:  cmp.Or(o.BufferBytes, 32<<20),
 		Overshoot:    overshoot,
 		Rate:         o.Rate,
 		BreakAfter:   max(0, cmp.Or(o.BreakAfter, 10)),
-		Retry:        core.Retry{Attempts: max(0, cmp.Or(o.Retry.Attempts, 4)), Delay: cmp.Or(o.Retry.Delay, time.Second), MaxDelay: o.Retry.MaxDelay},
+		Retry:        policy.Retry{Attempts: max(0, cmp.Or(o.Retry.Attempts, 4)), Delay: cmp.Or(o.Retry.Delay, time.Second), MaxDelay: o.Retry.MaxDelay},
 	}
 	if isCall {
-		config.Workers = cmp.Or(o.Workers, 64)
+		config.Mode, config.Workers = sched.Calls, cmp.Or(o.Workers, 64)
 	} else if o.Transactions == 0 {
-		config.NativeTransactions = 16
+		config.Transactions.Most = 16
 	}
 	return config
 }

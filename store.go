@@ -24,18 +24,13 @@ type Store[T any] struct {
 	// passes trace context on to what is published. Set it before the store is used.
 	Tracer Tracer
 
-	// tables is nil for NoStore.
-	tables *store.Store
-	exec   func(context.Context, T, *store.Statement) error
+	holder
 }
 
-// NewStore is for the store packages of this module.
-func NewStore[T any](driver store.Driver, exec func(context.Context, T, *store.Statement) error) *Store[T] {
-	return &Store[T]{tables: &store.Store{Driver: driver}, exec: exec}
-}
+type holder = store.Holder
 
-// Tables is for this module's command-line tool and test kit.
-func (s *Store[T]) Tables() *store.Store { return s.tables }
+// tables returns nil for NoStore.
+func (s *Store[T]) tables() *store.Store { return store.Of(s) }
 
 // NoTx is the transaction type of a consumer without a store.
 type NoTx struct{}
@@ -52,26 +47,25 @@ func (s *Store[T]) maxPublishBytes() int { return cmp.Or(s.MaxPublishBytes, outb
 // Migrate creates or updates pawl's tables, as a consumer does when it starts.
 // Instances may call it at the same time.
 func (s *Store[T]) Migrate(ctx context.Context) error {
-	if s.tables == nil {
+	if s.tables() == nil {
 		return errNoStore
 	}
-	return s.tables.Migrate(ctx)
+	return s.tables().Migrate(ctx)
 }
 
 // Publish adds a record to the outbox in the application's own transaction, such
 // as an HTTP handler's. It reaches Kafka if and only if tx commits. Inside a
 // handler, use [Writes.Publish].
 func (s *Store[T]) Publish(ctx context.Context, tx T, topic string, key, value []byte, headers ...Header) error {
-	if s.tables == nil {
+	if s.tables() == nil {
 		return errNoStore
 	}
 	if s.Tracer != nil {
 		headers = s.Tracer.Inject(ctx, headers)
 	}
-	var buffer outbox.Buffer
-	err := buffer.Publish(outbox.Record{Topic: topic, Key: key, Value: value, Headers: headers}, s.maxPublishBytes())
+	encoded, err := new(outbox.Encoder).Publish(outbox.Record{Topic: topic, Key: key, Value: value, Headers: headers}, s.maxPublishBytes())
 	if err == nil {
-		err = s.exec(ctx, tx, s.tables.Enqueue(buffer.Bundles()[0]))
+		err = store.ExecIn(ctx, s, tx, s.tables().Enqueue(outbox.Bundles(encoded)[0]))
 	}
 	if err != nil {
 		return fmt.Errorf("pawl: publishing: %w", err)
@@ -83,14 +77,14 @@ func (s *Store[T]) Publish(ctx context.Context, tx T, topic string, key, value [
 // itself; this is for a process that only publishes. Any number may run, and one
 // works at a time. Of config it uses Brokers, Kafka, SkipMigrations and Logger.
 func (s *Store[T]) Relay(ctx context.Context, config Config) error {
-	if s.tables == nil {
+	if s.tables() == nil {
 		return errNoStore
 	}
 	if err := config.kafka().Check(); err != nil {
 		return fmt.Errorf("pawl: %w", err)
 	}
-	relay := outbox.NewRelay(s.tables, config.kafka(), config.logger())
-	if err := engine.OpenStore(ctx, s.tables, !config.SkipMigrations, relay.Failing, config.logger()); err != nil {
+	relay := outbox.NewRelay(s.tables(), config.kafka(), config.logger())
+	if err := engine.OpenStore(ctx, s.tables(), !config.SkipMigrations, relay.Failing, config.logger()); err != nil {
 		return fmt.Errorf("pawl: %w", err)
 	}
 	if ctx.Err() == nil {

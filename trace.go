@@ -3,7 +3,7 @@ package pawl
 import (
 	"context"
 
-	"github.com/pawl/pawl/internal/runner"
+	"github.com/pawl/pawl/internal/exec"
 )
 
 // Tracer follows handlers. The package pawlotel has one for OpenTelemetry.
@@ -22,10 +22,10 @@ type tracing struct {
 	group string
 }
 
-func (t tracing) Begin(ctx context.Context, messages ...*runner.Message) (context.Context, func(error)) {
+func (t tracing) Begin(ctx context.Context, messages ...*exec.Message) (context.Context, func(error)) {
 	records := make([]*Record, len(messages))
 	for i, m := range messages {
-		records[i] = (*Record)(&m.Job.Record)
+		records[i] = (*Record)(&m.Record.Data)
 	}
 	return t.Start(ctx, t.group, records, messages[0].Attempt)
 }

@@ -64,7 +64,7 @@ func parse(address string) (*mysql.Config, error) {
 // that is not from [Open] is slower, and without clientFoundRows it refuses a
 // continuation on an UPDATE that names several tables or starts with WITH.
 func New(db *sql.DB) *pawl.Store[*sql.Tx] {
-	return pawl.NewStore(&mysqlDriver{dialect: newDialect(), db: db}, sqlconn.Exec)
+	return store.Attach(new(pawl.Store[*sql.Tx]), &mysqlDriver{dialect: newDialect(), db: db}, sqlconn.Exec)
 }
 
 type mysqlDriver struct {

@@ -2,6 +2,7 @@ package mysqlstore
 
 import (
 	"context"
+	"strings"
 
 	"github.com/pawl/pawl/internal/sqltext"
 	"github.com/pawl/pawl/internal/store"
@@ -13,8 +14,16 @@ type sharing struct{}
 
 func (sharing) Footprint(_ context.Context, _ store.Conn, sql string) (store.Footprint, error) {
 	var f store.Footprint
-	for lexer := sqltext.MySQL.Lex(sqltext.Uncomment(sql)); ; {
-		f.Traits |= store.VerbTraits(lexer.NextInStatement())
+	text := sqltext.Uncomment(sql)
+	if strings.Contains(text, "@") {
+		f.Traits |= store.SurvivesRollback
+	}
+	for lexer := sqltext.MySQL.Lex(text); ; {
+		verb := lexer.NextInStatement()
+		f.Traits |= store.VerbTraits(verb)
+		if !verb.Is("SELECT", "INSERT", "UPDATE", "DELETE", "REPLACE", "WITH", "(", "SAVEPOINT", "RELEASE", "ROLLBACK") {
+			f.Traits |= store.SurvivesRollback
+		}
 		if !lexer.NextStatement() {
 			return f, nil
 		}

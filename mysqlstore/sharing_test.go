@@ -21,7 +21,7 @@ func TestAProcedureThatFailsAfterItsResultFails(t *testing.T) {
 		SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'overdrawn';
 	END`)
 	for _, options := range []string{"", pipelining} {
-		tx := storetest.Begin(t, New(testenv.Open(t, d.URL+options)).Tables())
+		tx := storetest.Begin(t, store.Of(New(testenv.Open(t, d.URL+options))))
 		for results := range 3 {
 			for _, each := range []func(store.Row) error{nil, func(row store.Row) error { return row.Scan(new(int)) }} {
 				failed, err := tx.Try(store.Savepoint(), &store.Statement{SQL: "CALL debit(?)", Args: []any{results}, Each: each}, store.Savepoint())
@@ -47,7 +47,7 @@ func TestRowCountSeesTheStatementBeforeIt(t *testing.T) {
 	db := testenv.Open(t, d.URL+pipelining)
 	update := func() []*store.Statement { return storetest.Statements("SELECT 1", "UPDATE t SET n = n + 1") }
 
-	tx := storetest.Begin(t, New(db).Tables())
+	tx := storetest.Begin(t, store.Of(New(db)))
 	tx.Do(append(update(), storetest.Statements("SET @a = ROW_COUNT()", "SELECT id FROM t", "SET @b = FOUND_ROWS()")...)...)
 	testenv.Equal(t, "in one run", tx.Text("SELECT CONCAT(@a, @b)"), "33")
 	tx.Rollback()
@@ -64,7 +64,7 @@ func TestRowCountSeesTheStatementBeforeIt(t *testing.T) {
 			return n, finish()
 		},
 	} {
-		tables := New(db).Tables()
+		tables := store.Of(New(db))
 		tx := storetest.Begin(t, tables)
 		tx.Do(update()...)
 		_, err := read(tables, tx)
@@ -79,7 +79,7 @@ func TestRowCountSeesTheStatementBeforeIt(t *testing.T) {
 
 func TestNamedLocksEndWithTheTransaction(t *testing.T) {
 	d := newDatabase(t)
-	tx := storetest.Begin(t, New(testenv.Open(t, d.URL+pipelining)).Tables())
+	tx := storetest.Begin(t, store.Of(New(testenv.Open(t, d.URL+pipelining))))
 	tx.Record("DO GET_LOCK(DATABASE(), 0)", "DO GET_LOCK(DATABASE(), 0)", "DO RELEASE_LOCK(DATABASE())")
 	tx.Commit()
 	testenv.Equal(t, "free", d.Int(t, "SELECT IS_FREE_LOCK(DATABASE())"), 1)
@@ -88,7 +88,7 @@ func TestNamedLocksEndWithTheTransaction(t *testing.T) {
 func TestADeadlockTakesTheSavepointWithIt(t *testing.T) {
 	d := newDatabase(t)
 	d.Exec(t, "INSERT INTO t (id) VALUES (1), (2)")
-	tables := New(testenv.Open(t, d.URL+pipelining)).Tables()
+	tables := store.Of(New(testenv.Open(t, d.URL+pipelining)))
 	txs := []*storetest.Tx{storetest.Begin(t, tables), storetest.Begin(t, tables)}
 	lock := func(i int) *store.Statement {
 		return &store.Statement{SQL: "UPDATE t SET n = n + 1 WHERE id = ?", Args: []any{1 + i%2}}

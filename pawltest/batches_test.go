@@ -57,12 +57,12 @@ func TestRecordsSentOneAfterAnotherShareABatch(t *testing.T) {
 func TestRecordsSentOneAfterAnotherShareATransaction(t *testing.T) {
 	t.Parallel()
 	d := testenv.Postgres(t)
-	d.Exec(t, "CREATE TABLE seen (tx bigint)")
+	d.Exec(t, "CREATE TABLE seen (n int)")
 	store, _ := rig.SQLStore(t, d, d.URL)
 	k := pawltest.With(t, store)
 	k.Start(func(c consumer) {
 		pawl.Apply(c, "in", func(_ context.Context, tx *pawl.Tx[*sql.Tx], _ pawl.Message[[]byte]) error {
-			tx.Queue("INSERT INTO seen VALUES (txid_current())")
+			tx.Queue("INSERT INTO seen VALUES (1)")
 			return nil
 		})
 	})
@@ -70,7 +70,7 @@ func TestRecordsSentOneAfterAnotherShareATransaction(t *testing.T) {
 	k.Wait()
 	send(k, "d")
 	k.Wait()
-	testenv.Equal(t, "records in each transaction", d.Strings(t, "SELECT count(*) FROM seen GROUP BY tx ORDER BY tx"), []string{"3", "1"})
+	testenv.Equal(t, "records in each transaction", d.Strings(t, "SELECT count(*) FROM seen GROUP BY xmin::text ORDER BY 1 DESC"), []string{"3", "1"})
 }
 
 func TestRecordsArriveWithoutAnotherCallToTheKit(t *testing.T) {
@@ -151,5 +151,20 @@ func TestTransfersInOneBatchKeepTheTotal(t *testing.T) {
 				testenv.Equal(t, "balances", d.Strings(t, "SELECT balance FROM accounts ORDER BY id"), []string{"140", "110", "50"})
 			})
 		})
+	}
+}
+
+func TestRerunRunsTheSameBatchAgain(t *testing.T) {
+	t.Parallel()
+	k := pawltest.New(t)
+	batches := startBatches(k)
+	k.Rerun()
+	// Later rounds show that a rerun does not make the next batch smaller.
+	for range 3 {
+		values := rig.Names("v", 64)
+		send(k, values...)
+		k.Wait()
+		whole := strings.Join(values, " ")
+		testenv.Equal(t, "batches", drain(batches), []string{whole, whole})
 	}
 }

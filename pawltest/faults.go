@@ -37,7 +37,7 @@ type faults struct {
 }
 
 func install[T any](t testing.TB, s *pawl.Store[T]) *faults {
-	tables := s.Tables()
+	tables := store.Of(s)
 	f := &faults{Driver: tables.Driver, unharmed: &store.Store{Driver: tables.Driver}, tracer: s.Tracer, turn: make(chan struct{}, 1), seen: map[string]bool{}}
 	tables.Driver, s.Tracer = f, f
 	t.Cleanup(func() { tables.Driver, s.Tracer = f.Driver, f.tracer })

@@ -17,7 +17,7 @@ import (
 
 // New returns a store on the pool. Handlers get a [pgx.Tx].
 func New(pool *pgxpool.Pool) *pawl.Store[pgx.Tx] {
-	return pawl.NewStore(poolDriver{Dialect: postgres.NewDialect(), pool: pool}, func(ctx context.Context, tx pgx.Tx, s *store.Statement) error {
+	return store.Attach(new(pawl.Store[pgx.Tx]), poolDriver{Dialect: postgres.NewDialect(), pool: pool}, func(ctx context.Context, tx pgx.Tx, s *store.Statement) error {
 		_, err := tx.Exec(ctx, s.SQL, s.Args...)
 		return err
 	})

@@ -19,7 +19,7 @@ import (
 // NewSQL returns a store on a database that was opened with pgx's driver, as
 // sql.Open("pgx", url) does. Handlers get a [*sql.Tx], for GORM, sqlx or sqlc.
 func NewSQL(db *sql.DB) *pawl.Store[*sql.Tx] {
-	return pawl.NewStore(sqlDriver{Dialect: postgres.NewDialect(), db: db}, sqlconn.Exec)
+	return store.Attach(new(pawl.Store[*sql.Tx]), sqlDriver{Dialect: postgres.NewDialect(), db: db}, sqlconn.Exec)
 }
 
 type sqlDriver struct {

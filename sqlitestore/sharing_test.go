@@ -12,7 +12,7 @@ func begin(t *testing.T) *storetest.Tx {
 	d := testenv.SQLite(t)
 	d.Exec(t, "CREATE TABLE parent (id INT PRIMARY KEY)")
 	d.Exec(t, "CREATE TABLE child (id INT REFERENCES parent DEFERRABLE INITIALLY DEFERRED)")
-	return storetest.Begin(t, New(testenv.Open(t, d.URL+"?_pragma=foreign_keys(1)")).Tables())
+	return storetest.Begin(t, store.Of(New(testenv.Open(t, d.URL+"?_pragma=foreign_keys(1)"))))
 }
 
 func TestFootprints(t *testing.T) {

@@ -41,7 +41,7 @@ func Open(path string) (*sql.DB, error) {
 
 // New returns a store on the database, best from [Open]. Handlers get a [*sql.Tx].
 func New(db *sql.DB) *pawl.Store[*sql.Tx] {
-	return pawl.NewStore(&sqliteDriver{
+	return store.Attach(new(pawl.Store[*sql.Tx]), &sqliteDriver{
 		Standard: store.Standard{Clock: "CAST(unixepoch('subsec') * 1000 AS INTEGER)", Syntax: sqltext.SQLite},
 		db:       db,
 		turn:     make(chan struct{}, 1),

@@ -4,14 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
-	"github.com/pawl/pawl/internal/core"
-	"github.com/pawl/pawl/internal/deadletter"
+	"github.com/pawl/pawl/internal/group"
 	"github.com/pawl/pawl/internal/outbox"
 	"github.com/pawl/pawl/internal/progress"
 	"github.com/pawl/pawl/internal/record"
-	"github.com/pawl/pawl/internal/runner"
+	"github.com/pawl/pawl/internal/sched"
 	"github.com/pawl/pawl/internal/store"
 )
 
@@ -23,37 +24,42 @@ const (
 
 var errSkipped = errors.New("an operator skipped the record")
 
-// obeyUntil carries out what operators ask for through the store.
-func (t *topic) obeyUntil(ctx context.Context) {
-	for wait := commandsEvery; t.Runner.Store != nil && store.Sleep(ctx, wait); {
+// pollCommands carries out what operators ask for through the store.
+func (t *topic) pollCommands(ctx context.Context) {
+	for wait := commandsEvery; store.Sleep(ctx, wait); {
 		commands, err := t.Runner.Store.Commands(ctx, t.Runner.Topic)
 		injected := false
 		if err == nil {
-			injected, err = t.obey(ctx, commands)
+			injected, err = t.carryOut(ctx, commands)
 		}
-		t.alarms.commands.Set(ctx, err)
+		t.monitor.Alarms.Commands.Set(ctx, err)
 		// Replays that stand still, as in a pause, must not be read at full pace.
-		if wait = min(2*wait, commandsEvery); injected {
+		wait = min(2*wait, commandsEvery)
+		if injected {
 			wait = replaysEvery
 		}
 	}
 }
 
-func (t *topic) obey(ctx context.Context, commands store.Commands) (injected bool, err error) {
+func (t *topic) carryOut(ctx context.Context, commands store.Commands) (injected bool, err error) {
 	var done []store.Place
-	var tenures []*tenure
+	var partitions map[int32]*held
 	t.update(func(time.Time) {
-		done, tenures = t.applyCommands(commands), t.currentTenures()
+		done, partitions = t.applyCommands(commands), maps.Clone(t.held)
+		// A ticket is forgotten only if it was done before the replays are read.
+		for _, h := range partitions {
+			maps.DeleteFunc(h.replays, func(_ int64, done bool) bool { return done })
+		}
 	})
 	for _, place := range done {
 		if err := t.Runner.Store.ForgetSkip(ctx, t.Runner.Topic, place); err != nil {
 			return false, err
 		}
 	}
-	if !commands.HasReplays || len(tenures) == 0 {
+	if !commands.HasReplays || len(partitions) == 0 {
 		return false, nil
 	}
-	return t.injectReplays(ctx, tenures)
+	return t.injectReplays(ctx, partitions)
 }
 
 // applyCommands runs under the lock, and returns the skips that are over.
@@ -63,20 +69,20 @@ func (t *topic) applyCommands(commands store.Commands) (done []store.Place) {
 		t.log.Info("an operator has paused or resumed the topic", "paused", commands.Paused)
 	}
 	for _, place := range commands.Skips {
-		tenure := t.tenures[place.Partition]
-		if tenure == nil {
+		h := t.held[place.Partition]
+		if h == nil {
 			continue
 		}
-		held, stored := tenure.Progress()
-		over := stored && held.Has(place.Offset)
-		if isReplay := place.Offset < 0; isReplay {
+		stored, isStored := h.partition.Progress()
+		id, over := record.At(place.Offset), isStored && stored.Has(place.Offset)
+		if ticket, isReplay := place.Ticket(); isReplay {
 			// No ticket is used twice, so this skip can do no harm by staying longer.
-			over = !commands.HasReplays
+			id, over = record.ID{Source: record.Store, Number: ticket}, !commands.HasReplays
 		}
 		if over {
 			done = append(done, place)
 		} else {
-			t.core.Skip(tenure.Partition, place.Offset, errSkipped)
+			t.sched.Skip(h.partition, id, errSkipped)
 		}
 	}
 	return done
@@ -84,73 +90,53 @@ func (t *topic) applyCommands(commands store.Commands) (done []store.Place) {
 
 // injectReplays reads only for tenures that began before the read, when every
 // former owner was fenced, so a row that it sees as queued is queued or ours.
-func (t *topic) injectReplays(ctx context.Context, tenures []*tenure) (injected bool, err error) {
-	byPartition := map[int32]*tenure{}
-	var partitions []int32
-	for _, tenure := range tenures {
-		byPartition[tenure.ID], partitions = tenure, append(partitions, tenure.ID)
-	}
-	// A ticket is forgotten only if it was done before the read began.
-	t.update(func(time.Time) {
-		for _, tenure := range tenures {
-			tenure.forgetDoneReplays()
-		}
-	})
-	replays, err := t.Runner.Store.Replays(ctx, t.Runner.Topic, partitions, replayBytes)
+func (t *topic) injectReplays(ctx context.Context, partitions map[int32]*held) (injected bool, err error) {
+	replays, err := t.Runner.Store.Replays(ctx, t.Runner.Topic, slices.Collect(maps.Keys(partitions)), replayBytes)
 	if err != nil {
 		return false, err
 	}
 	for _, replay := range replays {
-		tenure := byPartition[replay.Partition]
-		if tenure.replays[replay.Ticket] != nil {
+		h := partitions[replay.Partition]
+		t.mu.Lock()
+		_, known := h.replays[replay.Ticket]
+		t.mu.Unlock()
+		if known {
 			continue
 		}
-		letter, err := outbox.UnpackOne(replay.Body)
+		r, err := t.replayed(replay)
 		if err != nil {
-			return injected, fmt.Errorf("the replay of partition %d offset %d: %w", replay.Partition, replay.Offset, err)
+			return injected, err
 		}
-		r := &runner.Record{Offset: -replay.Ticket, Epoch: progress.NoEpoch, Size: letter.Size() + recordOverhead, Payload: runner.Job{
-			Replay: replay.Origin,
-			Record: record.Record{
-				Topic: t.name, Partition: replay.Partition, Offset: replay.Offset, Timestamp: time.UnixMilli(replay.Timestamp),
-				Key: letter.Key, Raw: letter.Value, Headers: letter.Headers,
-			},
-		}}
-		copy(r.Payload.TopicID[:], replay.TopicID)
-		if t.setKey(tenure, r); tenure.ctx.Err() == nil {
-			tenure.replays[replay.Ticket], injected = r, true
-			t.update(func(time.Time) { t.core.Inject(tenure.Partition, r) })
-		}
+		t.mu.Lock()
+		h.replays[replay.Ticket] = false
+		t.mu.Unlock()
+		t.Receive([]group.Arrival{{Tenure: h.tenure, Record: r}})
+		injected = true
 	}
 	return injected, nil
 }
 
-func (t *tenure) forgetDoneReplays() {
-	for ticket, r := range t.replays {
-		if r.State() == core.Done {
-			delete(t.replays, ticket)
+func (t *topic) replayed(replay store.Replay) (*record.Record, error) {
+	letter, err := outbox.UnpackOne(replay.Body)
+	if err != nil {
+		return nil, fmt.Errorf("the replay of partition %d offset %d: %w", replay.Partition, replay.Offset, err)
+	}
+	r := &record.Record{
+		ID: record.ID{Source: record.Store, Number: replay.Ticket}, Row: replay.Origin, Epoch: progress.NoEpoch, Size: letter.Size() + record.Overhead,
+		Data: record.Data{
+			Topic: t.source.Name, Partition: replay.Partition, Offset: replay.Offset, Timestamp: time.UnixMilli(replay.Timestamp),
+			Key: letter.Key, Raw: letter.Value, Headers: letter.Headers,
+		},
+	}
+	copy(r.TopicID[:], replay.TopicID)
+	return r, nil
+}
+
+// noteReplays runs under the lock, for a plan that has committed.
+func (h *held) noteReplays(plan *sched.Plan, outcomes []sched.Outcome) {
+	for i := 0; len(h.replays) > 0 && i < len(outcomes); i++ {
+		if r := plan.Items[i].Record; r.ID.Source == record.Store && r.Partition == h.tenure.ID && outcomes[i].IsDone() {
+			h.replays[r.ID.Number] = true
 		}
 	}
-}
-
-// addReplayTopic gives a topic without a store its way to receive replays: a
-// topic of the group's own, which is joined once it exists.
-func (e *Engine) addReplayTopic(source *topic) {
-	name := deadletter.ReplayTopic(e.config.Group, source.name)
-	replays := newTopic(e, source.TopicConfig, name)
-	replays.replaysFor, replays.StartAtEnd = source, false
-	e.topics = append(e.topics, replays)
-}
-
-// restoreOrigin makes a record of a replay topic the record that it replays,
-// and reports whether it is one: a discard only leaves a note there.
-func restoreOrigin(job *runner.Job) bool {
-	origin, ok := deadletter.Parse(job.Headers)
-	if _, discarded := record.Header(job.Headers, deadletter.DiscardedHeader); !ok || discarded {
-		return false
-	}
-	job.Topic, job.Partition, job.Offset, job.Timestamp = origin.Topic, origin.Partition, origin.Offset, origin.Timestamp
-	job.TopicID, _ = progress.ParseTopicID(origin.TopicID)
-	job.Headers = deadletter.Strip(job.Headers)
-	return true
 }

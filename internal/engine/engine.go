@@ -1,25 +1,21 @@
-// Package engine joins the core to Kafka, the handlers and the store.
-//
-// Membership and fetching use separate clients. The member's client never
-// fetches, so no backlog and no handler can delay a heartbeat, and a partition
-// is taken over after the rebalance instead of inside it. Each topic has a
-// client of its own that fetches the partitions from the offsets that pawl names.
+// Package engine wires a consumer together. For each topic it passes the group's
+// records to the scheduler, and runs the calls and commits that the scheduler asks for.
 package engine
 
 import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl/internal/alarm"
-	"github.com/pawl/pawl/internal/core"
-	"github.com/pawl/pawl/internal/histogram"
+	"github.com/pawl/pawl/internal/group"
 	"github.com/pawl/pawl/internal/kafka"
+	"github.com/pawl/pawl/internal/monitor"
 	"github.com/pawl/pawl/internal/outbox"
-	"github.com/pawl/pawl/internal/runner"
 	"github.com/pawl/pawl/internal/store"
 	"github.com/pawl/pawl/status"
 )
@@ -38,97 +34,92 @@ type Config struct {
 	Log     *slog.Logger
 }
 
-// Order says which records of a partition wait for each other.
-type Order uint8
-
-// The orders.
-const (
-	ByKey Order = iota
-	ByPartition
-	Unordered
-	// ByValue uses the key that decoding gives.
-	ByValue
-)
-
-// TopicConfig is a topic's settings, with the defaults filled in.
-type TopicConfig struct {
-	Runner     *runner.Runner
-	Core       core.Config
-	Order      Order
-	StartAtEnd bool
-	HasInbox   bool
-}
-
-// Phase is where an engine stands in its life.
-type Phase uint32
-
-// The phases, in order.
-const (
-	Starting Phase = iota
-	Running
-	Draining
-	Stopped
-)
-
-// Engine is a running consumer.
+// Engine is a consumer. It is safe for concurrent use.
 type Engine struct {
-	config Config
-	topics []*topic
-	member *member
+	config  Config
+	member  *group.Member
+	monitor *monitor.Consumer
 	// relay is nil if this process runs none.
 	relay *outbox.Relay
-	// outbox is its latest measurement.
-	outbox atomic.Pointer[status.Outbox]
-	phase  atomic.Uint32
-	// pauses counts how late the process has woken from short sleeps.
-	pauses histogram.Histogram
 	// fail stops Run with an error that no retry would cure.
 	fail context.CancelCauseFunc
 
-	storeAlarm, sweepAlarm *alarm.Alarm
+	// topics is what the engine is to consume. The slice is replaced, never changed.
+	topics   atomic.Pointer[[]*topic]
+	changing sync.Mutex
+	// changed tells Run that topics has.
+	changed chan struct{}
 }
 
 // New returns an engine with no topics.
 func New(config Config) *Engine {
 	config.Log = config.Log.With("group", config.Group)
-	e := &Engine{
-		config:     config,
-		storeAlarm: alarm.New(config.Log, slog.LevelError, "the database cannot be opened"),
-		sweepAlarm: alarm.New(config.Log, slog.LevelWarn, "expired inbox keys cannot be removed"),
-	}
-	e.member = newMember(e)
+	e := &Engine{config: config, changed: make(chan struct{}, 1)}
+	e.topics.Store(new([]*topic))
+	e.member = group.NewMember(group.Config{
+		Kafka: config.Kafka, Group: config.Group, Store: config.Store, Grace: config.Grace, Log: config.Log,
+		Fail: func(err error) { e.fail(fatal{err}) },
+	})
 	if config.Store != nil && config.Relay {
 		e.relay = outbox.NewRelay(config.Store, config.Kafka, config.Log)
 	}
+	e.monitor = monitor.NewConsumer(config.Group, &e.member.Health, e.relay, config.Log)
 	return e
 }
 
-// Add adds a topic. It must not be called once Run has been.
+// Add adds a topic, before Run or during it.
 func (e *Engine) Add(config TopicConfig) {
-	t := newTopic(e, config, config.Runner.Topic.Name)
-	if e.topics = append(e.topics, t); e.config.Store == nil {
-		e.addReplayTopic(t)
-	}
+	e.change(func(topics []*topic) []*topic { return append(topics, e.newTopics(config)...) })
 }
 
-func (e *Engine) topic(name string) *topic {
-	for _, t := range e.topics {
-		if t.name == name {
-			return t
-		}
+// Remove takes a topic away. A running engine lets its handlers finish as in a
+// shutdown, and leaves its partitions to the other members.
+func (e *Engine) Remove(name string) {
+	e.change(func(topics []*topic) []*topic {
+		return slices.DeleteFunc(topics, func(t *topic) bool { return t.serves(name) })
+	})
+}
+
+func (e *Engine) change(apply func([]*topic) []*topic) {
+	e.changing.Lock()
+	defer e.changing.Unlock()
+	e.topics.Store(new(apply(slices.Clone(*e.topics.Load()))))
+	select {
+	case e.changed <- struct{}{}:
+	default:
 	}
-	return nil
 }
 
 // SetPaused stops or resumes a topic's handlers, and reports whether the topic
 // is known.
-func (e *Engine) SetPaused(name string, paused bool) bool {
-	for _, t := range e.topics {
-		if t.Runner.Topic.Name == name {
+func (e *Engine) SetPaused(name string, paused bool) (known bool) {
+	for _, t := range *e.topics.Load() {
+		if t.serves(name) {
 			t.update(func(time.Time) { t.pausedByUser = paused })
+			known = true
 		}
 	}
-	return e.topic(name) != nil
+	return known
+}
+
+// Counts returns a topic's counts, which are zero for an unknown topic.
+func (e *Engine) Counts(name string) status.Counts {
+	for _, t := range *e.topics.Load() {
+		if t.source.Name == name {
+			return t.monitor.LoadCounts()
+		}
+	}
+	return status.Counts{}
+}
+
+// Status returns a snapshot from memory. refusal is why Run will never be called,
+// if there is such a reason.
+func (e *Engine) Status(refusal error) status.Consumer {
+	var topics []*monitor.Topic
+	for _, t := range *e.topics.Load() {
+		topics = append(topics, t.monitor)
+	}
+	return e.monitor.Status(topics, refusal)
 }
 
 // fatal wraps the cause of a failure, to tell it from the end of Run's context.
@@ -137,15 +128,12 @@ type fatal struct{ error }
 // Run consumes until ctx ends, and then drains. It returns an error only if
 // trying again could not help.
 func (e *Engine) Run(ctx context.Context) error {
-	defer e.phase.Store(uint32(Stopped))
+	defer e.monitor.SetPhase(status.Stopped)
 	running, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	e.fail = func(err error) { cancel(fatal{err}) }
+	e.fail = cancel
 
-	if err := OpenStore(running, e.config.Store, e.config.Migrate, e.storeAlarm, e.config.Log); err != nil || running.Err() != nil {
-		return err
-	}
-	if err := e.member.awaitKafka(running); err != nil || running.Err() != nil {
+	if err := OpenStore(running, e.config.Store, e.config.Migrate, e.monitor.StoreAlarm, e.config.Log); err != nil || running.Err() != nil {
 		return err
 	}
 	if err := e.consume(running); err != nil {
@@ -173,56 +161,4 @@ func OpenStore(ctx context.Context, s *store.Store, migrate bool, trouble *alarm
 		store.Sleep(ctx, retryWait)
 	}
 	return nil
-}
-
-func (e *Engine) consume(running context.Context) error {
-	// Handlers and commits outlive the signal to stop, for the grace.
-	working, stopWorking := context.WithCancel(context.WithoutCancel(running))
-	defer stopWorking()
-	if err := e.member.connect(working); err != nil {
-		return err
-	}
-	var owned sync.WaitGroup
-	for _, t := range e.topics {
-		t.start(working, &owned)
-	}
-	owned.Go(func() { e.member.mirrorUntil(working) })
-	owned.Go(func() { e.watchPauses(working) })
-	owned.Go(func() { e.watchOutbox(working) })
-	owned.Go(func() { e.sweepInbox(running) })
-	if e.relay != nil {
-		owned.Go(func() { e.relay.Run(working) })
-	}
-	e.member.join()
-	e.phase.Store(uint32(Running))
-
-	<-running.Done()
-	e.phase.Store(uint32(Draining))
-	deadline := time.Now().Add(e.config.Grace)
-	// The client sends no heartbeats while it closes, so drain first.
-	e.member.drain(deadline)
-	for _, t := range e.topics {
-		t.hooks.await(deadline)
-	}
-	e.member.leave()
-	stopWorking()
-	owned.Wait()
-	e.member.close()
-	return nil
-}
-
-// sharePool divides the pool, so that a topic whose batches are slow cannot keep
-// the others waiting for a connection.
-func (e *Engine) sharePool(config *core.Config) {
-	limit := 1
-	if e.config.Store != nil {
-		limit = e.config.Store.Transactions()
-	}
-	share := limit / len(e.topics)
-	if limit > 0 {
-		config.Transactions = max(1, min(config.Transactions, share))
-	}
-	// Half stays for the program. A pool with no limit says nothing of how many
-	// connections the server can spare, so it gives no more.
-	config.NativeTransactions = min(config.NativeTransactions, (share+1)/2)
 }

@@ -3,7 +3,7 @@ package engine
 import (
 	"testing"
 
-	"github.com/pawl/pawl/internal/core"
+	"github.com/pawl/pawl/internal/sched"
 	"github.com/pawl/pawl/internal/store"
 )
 
@@ -22,10 +22,9 @@ func TestTopicsShareThePoolAndLeaveHalfToTheProgram(t *testing.T) {
 		"more topics than connections": {pool: 3, topics: 5, transactions: 1},
 		"no limit":                     {topics: 2, transactions: 4},
 	} {
-		e := Engine{config: Config{Store: &store.Store{Driver: poolOf{transactions: c.pool}}}, topics: make([]*topic, c.topics)}
-		config := core.Config{Transactions: 4, NativeTransactions: 16}
-		if e.sharePool(&config); config.Transactions != c.transactions || config.NativeTransactions != c.native {
-			t.Errorf("%s: %d and %d transactions, want %d and %d", name, config.Transactions, config.NativeTransactions, c.transactions, c.native)
+		e := Engine{config: Config{Store: &store.Store{Driver: poolOf{transactions: c.pool}}}}
+		if got := e.sharePool(sched.Transactions{Usual: 4, Most: 16}, c.topics); got.Usual != c.transactions || got.Most != c.native {
+			t.Errorf("%s: %+v transactions, want %d and %d", name, got, c.transactions, c.native)
 		}
 	}
 }

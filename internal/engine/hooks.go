@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pawl/pawl/internal/runner"
+	"github.com/pawl/pawl/internal/exec"
 )
 
 const (
@@ -23,14 +23,12 @@ type hooks struct {
 	topic *topic
 
 	mu      sync.Mutex
-	waiting []runner.Hook
+	waiting []exec.Hook
 	workers int
 	behind  bool
 	// idle is closed when the last worker ends.
 	idle chan struct{}
 }
-
-func newHooks(t *topic) *hooks { return &hooks{topic: t} }
 
 func (h *hooks) isBehind() bool {
 	h.mu.Lock()
@@ -38,7 +36,7 @@ func (h *hooks) isBehind() bool {
 	return h.behind
 }
 
-func (h *hooks) add(due []runner.Hook) {
+func (h *hooks) add(due []exec.Hook) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.waiting = append(h.waiting, due...)
@@ -47,7 +45,8 @@ func (h *hooks) add(due []runner.Hook) {
 		h.topic.log.Warn("after-commit hooks are behind; the topic is paused until they catch up", "waiting", len(h.waiting))
 	}
 	for range min(len(due), hookWorkers-h.workers) {
-		if h.workers++; h.workers == 1 {
+		h.workers++
+		if h.workers == 1 {
 			h.idle = make(chan struct{})
 		}
 		go h.work()
@@ -55,11 +54,12 @@ func (h *hooks) add(due []runner.Hook) {
 }
 
 // next returns false when the worker is to end.
-func (h *hooks) next() (hook runner.Hook, caughtUp, ok bool) {
+func (h *hooks) next() (hook exec.Hook, caughtUp, ok bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.waiting) == 0 {
-		if h.workers--; h.workers == 0 {
+		h.workers--
+		if h.workers == 0 {
 			close(h.idle)
 		}
 		return nil, false, false
@@ -80,15 +80,15 @@ func (h *hooks) work() {
 	}
 }
 
-func (h *hooks) run(hook runner.Hook) {
+func (h *hooks) run(hook exec.Hook) {
 	t := h.topic
 	ctx, cancel := context.WithTimeout(t.ctx, hookTime)
 	defer cancel()
 	err, returned := errHookExited, false
 	defer func() {
 		if err != nil {
-			t.counts.hookFailures.Add(1)
-			t.alarms.hook.Raise(err)
+			t.monitor.Counts.HookFailures.Add(1)
+			t.monitor.Alarms.Hook.Raise(err)
 		}
 		if !returned {
 			go h.work() // in place of this worker
@@ -117,7 +117,7 @@ func (h *hooks) await(deadline time.Time) {
 	defer h.mu.Unlock()
 	if dropped := len(h.waiting); dropped > 0 {
 		h.waiting = nil
-		h.topic.counts.hooksDropped.Add(int64(dropped))
+		h.topic.monitor.Counts.HooksDropped.Add(int64(dropped))
 		h.topic.log.Error("after-commit hooks were dropped: they did not start within the grace of the shutdown", "hooks", dropped)
 	}
 }

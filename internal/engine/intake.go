@@ -1,205 +1,143 @@
 package engine
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/pawl/pawl/internal/core"
-	"github.com/pawl/pawl/internal/kafka"
+	"github.com/pawl/pawl/internal/deadletter"
+	"github.com/pawl/pawl/internal/group"
+	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/progress"
 	"github.com/pawl/pawl/internal/record"
-	"github.com/pawl/pawl/internal/runner"
+	"github.com/pawl/pawl/internal/sched"
 	"github.com/pawl/pawl/internal/store"
 )
 
-// recordOverhead is about what the scheduler keeps for a record, beside its bytes.
-const recordOverhead = 512
+// Order says which records of a partition wait for each other.
+type Order uint8
 
-// arrival is a fetched offset. record is nil for a transaction's marker.
-type arrival struct {
-	tenure *tenure
-	record *runner.Record
-	offset int64
-	epoch  int32
+// The orders.
+const (
+	ByKey Order = iota
+	ByPartition
+	Unordered
+	// ByValue uses the key that decoding gives.
+	ByValue
+)
+
+// held is a partition as the group and the scheduler each know it.
+type held struct {
+	tenure    *group.Tenure
+	partition *sched.Partition
+	// replays holds the tickets of the replays that were handed to the scheduler,
+	// and for each whether it is done.
+	replays map[int64]bool
 }
 
-// receive hands a poll's records to the core, and then deals with its errors.
-func (f *fetcher) receive(ctx context.Context, fetches kgo.Fetches) {
-	t := f.topic
-	troubled := f.troubles(ctx, fetches)
-	arrivals := make([]arrival, 0, fetches.NumRecords())
-	for _, fetch := range fetches {
-		for _, topic := range fetch.Topics {
-			if id := progress.TopicID(topic.TopicID); id != (progress.TopicID{}) && id != f.topicID {
-				// Either the tenures or the client are of a deleted topic.
-				f.disconnect()
-				t.retake(func(tenure *tenure) bool { return tenure.topicID == f.topicID })
-				return
-			}
-			for _, partition := range topic.Partitions {
-				c := f.cursors[partition.Partition]
-				// After a truncation the client reads on by itself. What it finds
-				// would be applied now, and again when progress is cut back.
-				if _, truncated := errors.AsType[*kgo.ErrDataLoss](troubled[c]); c == nil || truncated {
-					continue
-				}
-				for _, fetched := range partition.Records {
-					a := arrival{tenure: c.tenure, offset: fetched.Offset, epoch: fetched.LeaderEpoch}
-					if !fetched.Attrs.IsControl() {
-						a.record = t.newRecord(c.tenure, fetched)
-					}
-					arrivals, c.next = append(arrivals, a), fetched.Offset+1
-				}
-			}
+// partitionOf returns nil if the tenure has ended.
+func (t *topic) partitionOf(tenure *group.Tenure) *sched.Partition {
+	if h := t.held[tenure.ID]; h != nil && h.tenure == tenure {
+		return h.partition
+	}
+	return nil
+}
+
+// Begin implements group.Consumer.
+func (t *topic) Begin(tenures []*group.Tenure, commands store.Commands) {
+	t.update(func(now time.Time) {
+		for _, tenure := range tenures {
+			t.held[tenure.ID] = &held{tenure: tenure, replays: map[int64]bool{}, partition: t.sched.Assign(now, sched.Tenure{
+				ID: tenure.ID, TopicID: tenure.TopicID, Token: tenure.Token, Start: tenure.Start, Stored: tenure.StartIsStored,
+			})}
 		}
-	}
-	if len(arrivals) > 0 {
-		f.pollBytes = t.arrive(arrivals)
-	}
-	if len(troubled) > 0 {
-		f.recover(ctx, troubled)
-	} else if len(arrivals) > 0 {
-		t.alarms.fetch.Clear()
-	}
+		t.applyCommands(commands)
+	})
 }
 
-// troubles returns a poll's errors by cursor, and reports those that have none.
-func (f *fetcher) troubles(ctx context.Context, fetches kgo.Fetches) map[*cursor]error {
-	troubled := map[*cursor]error{}
-	fetches.EachError(func(topic string, partition int32, err error) {
-		c := f.cursors[partition]
-		_, truncated := errors.AsType[*kgo.ErrDataLoss](troubled[c])
-		switch {
-		case truncated, errors.Is(err, errOverBudget):
-		case c != nil && topic == f.topic.name:
-			troubled[c] = err
-		default:
-			f.report(ctx, err)
+// Revoke implements group.Consumer.
+func (t *topic) Revoke(tenures []*group.Tenure, deadline time.Time) {
+	t.updateEach(tenures, func(p *sched.Partition) { t.sched.Revoke(p, deadline) })
+}
+
+// Lose implements group.Consumer.
+func (t *topic) Lose(tenures []*group.Tenure) { t.updateEach(tenures, t.sched.Lose) }
+
+func (t *topic) updateEach(tenures []*group.Tenure, event func(*sched.Partition)) {
+	t.update(func(time.Time) {
+		for _, tenure := range tenures {
+			if p := t.partitionOf(tenure); p != nil {
+				event(p)
+			}
 		}
 	})
-	return troubled
 }
 
-func (t *topic) newRecord(tenure *tenure, fetched *kgo.Record) *runner.Record {
-	copied, size := record.Copy(fetched)
-	r := &runner.Record{
-		Payload: runner.Job{Record: copied, TopicID: tenure.topicID, LogAppendTime: fetched.Attrs.TimestampType() == 1},
-		Offset:  fetched.Offset, Epoch: fetched.LeaderEpoch, Size: size + len(fetched.Key) + recordOverhead,
-	}
-	if t.replaysFor != nil && !restoreOrigin(&r.Payload) {
-		return nil
-	}
-	return r
-}
-
-// arrive returns how many bytes the next poll may take. A partition is paused
-// only between polls, so they shrink as the buffer fills: otherwise a few
-// blocked partitions would overshoot their shares and take the others' room.
-func (t *topic) arrive(arrivals []arrival) (pollBytes int) {
-	for _, a := range arrivals {
-		if a.record != nil {
-			t.setKey(a.tenure, a.record)
+// Receive implements group.Consumer.
+func (t *topic) Receive(arrivals []group.Arrival) (pollBytes int) {
+	for i := range arrivals {
+		a := &arrivals[i]
+		if a.Record != nil && t.source.Optional && !restoreOrigin(a.Record) {
+			a.Record = nil
+		}
+		if a.Record != nil {
+			t.setLane(a.Tenure, a.Record)
 		}
 	}
 	t.update(func(time.Time) {
 		for _, a := range arrivals {
-			switch {
-			case a.tenure.ctx.Err() != nil:
-			case a.record == nil:
-				t.core.Pass(a.tenure.Partition, a.offset, a.epoch)
+			switch p := t.partitionOf(a.Tenure); {
+			case p == nil || a.Tenure.Context().Err() != nil:
+			case a.Record == nil:
+				t.sched.Pass(p, a.Offset, a.Epoch)
 			default:
-				t.core.Arrive(a.tenure.Partition, a.record)
+				t.sched.Arrive(p, a.Record)
 			}
 		}
-		spare := t.Core.BufferBytes / 2
-		for _, tenure := range t.tenures {
-			_, bytes := tenure.Buffered()
-			spare -= bytes
-		}
-		pollBytes = max(spare, t.Core.BufferBytes/max(1, len(t.tenures))/4)
+		pollBytes = t.sched.PollBytes()
 	})
 	return pollBytes
 }
 
-// setKey says which records r is ordered with. While a decoder's dependency is
+// setLane says which records r is ordered with. While a decoder's dependency is
 // down it waits, since no later record can be placed before this one is.
-func (t *topic) setKey(tenure *tenure, r *runner.Record) {
+func (t *topic) setLane(tenure *group.Tenure, r *record.Record) {
 	switch t.Order {
 	case Unordered:
 	case ByKey:
-		r.Key, r.Keyed = string(r.Payload.Key), r.Payload.Key != nil
+		if r.Key != nil {
+			r.Lane = record.LaneOf(r.Key)
+		}
 	case ByPartition:
-		r.Keyed = true
+		r.Lane = record.LaneOf(nil)
 	case ByValue:
-		for tenure.ctx.Err() == nil {
-			key, failure := t.Runner.OrderKey(tenure.ctx, &r.Payload)
-			if failure == nil || failure.Kind == core.Malformed || failure.Kind == core.Permanent {
-				r.Key, r.Keyed, r.Payload.Undecodable = key, key != "", failure
-				r.Size += len(key)
+		for ctx := tenure.Context(); ctx.Err() == nil; {
+			key, err := t.Runner.OrderKey(ctx, r)
+			if err == nil {
+				if key != "" {
+					r.Lane = record.LaneOf([]byte(key))
+				}
 				return
 			}
-			t.fetcher.report(tenure.ctx, fmt.Errorf("partition %d offset %d: %w", tenure.ID, r.Payload.Offset, failure.Err))
-			store.Sleep(tenure.ctx, max(retryWait, failure.After))
+			failure := t.Runner.Classify(err, policy.Decoding)
+			if failure.Kind == policy.Malformed || failure.Kind == policy.Permanent {
+				r.Undecodable = err
+				return
+			}
+			t.source.ReportDelay(ctx, fmt.Errorf("partition %d offset %d: %w", tenure.ID, r.Offset, failure.Err))
+			store.Sleep(ctx, max(retryWait, failure.After))
 		}
 	}
 }
 
-// recover deals with partitions that the client has stopped fetching, or has
-// rewound by itself.
-func (f *fetcher) recover(ctx context.Context, troubled map[*cursor]error) {
-	t := f.topic
-	var outOfRange []int32
-	for c, err := range troubled {
-		loss, truncated := errors.AsType[*kgo.ErrDataLoss](err)
-		switch {
-		case truncated:
-			t.retakeTruncated(c.tenure, loss.ResetTo)
-		case errors.Is(err, kerr.OffsetOutOfRange):
-			outOfRange = append(outOfRange, c.tenure.ID)
-		default:
-			// A deleted topic ends here too; watchTopic notices its successor.
-			f.report(ctx, fmt.Errorf("partition %d: %w", c.tenure.ID, err))
-		}
+// restoreOrigin makes a record of a replay topic the record that it replays,
+// and reports whether it is one: a discard only leaves a note there.
+func restoreOrigin(r *record.Record) bool {
+	origin, ok := deadletter.Parse(r.Headers)
+	if _, discarded := record.Header(r.Headers, deadletter.DiscardedHeader); !ok || discarded {
+		return false
 	}
-	if len(outOfRange) > 0 {
-		for id, log := range kafka.Logs(ctx, t.engine.member.client, t.name, outOfRange) {
-			f.backInRange(ctx, f.cursors[id], log)
-		}
-	}
-	// An error that comes back at once must not spin the goroutine.
-	store.Sleep(ctx, 50*time.Millisecond)
-}
-
-func (f *fetcher) backInRange(ctx context.Context, c *cursor, log kafka.Log) {
-	t := f.topic
-	switch {
-	case log.Err != nil:
-		f.report(ctx, fmt.Errorf("partition %d: offset %d is out of range: %w", c.tenure.ID, c.next, log.Err))
-		f.move(c, c.next)
-	case log.Start > c.next:
-		// The tenure goes on, so that deleted records which are already in
-		// memory are still handled.
-		t.update(func(time.Time) {
-			held, _ := c.tenure.Progress()
-			t.reportLost(c.tenure.ID, held.With(progress.NoEpoch, progress.Range{To: c.next}).PendingBelow(log.Start))
-			t.core.Pass(c.tenure.Partition, log.Start-1, progress.NoEpoch)
-		})
-		f.move(c, log.Start)
-	default:
-		t.retakeTruncated(c.tenure, noLimit)
-	}
-}
-
-func (t *topic) retakeTruncated(truncated *tenure, validEnd int64) {
-	t.retake(func(tenure *tenure) bool {
-		if a := t.assignments[tenure.ID]; tenure == truncated && a != nil {
-			a.validEnd = validEnd
-		}
-		return tenure == truncated
-	})
+	r.Topic, r.Partition, r.Offset, r.Timestamp = origin.Topic, origin.Partition, origin.Offset, origin.Timestamp
+	r.TopicID, _ = progress.ParseTopicID(origin.TopicID)
+	r.Headers = deadletter.Strip(r.Headers)
+	return true
 }

@@ -6,6 +6,7 @@
 package outbox
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -31,6 +32,7 @@ const (
 
 	format      = 1
 	bundleBytes = 1 << 20
+	minExpected = 4
 	// maxPublishBytes keeps a record within what the relay can unpack and send.
 	maxPublishBytes = 60 << 20
 	// maxUnpacked is above the largest record that a broker can deliver.
@@ -82,45 +84,41 @@ func (r *Record) Lane() [16]byte {
 	return [16]byte(sum[:])
 }
 
-// Buffer collects records. Its zero value is empty.
-type Buffer struct {
+// Encoder gives records the form that they have in a bundle. Its zero value is ready.
+type Encoder struct {
 	// Expected is about how many records will come. Room for that many like the
 	// first is taken at once, up to a bundle's worth.
 	Expected int
 
-	data []byte
-	ends []int
+	// spare is the room that is left.
+	spare []byte
 	// checked is the last topic whose name was found good.
 	checked string
 }
 
-// Len returns the number of records.
-func (b *Buffer) Len() int { return len(b.ends) }
-
-// Publish checks a user's record, gives it an ID and adds it.
-func (b *Buffer) Publish(r Record, maxBytes int) error {
-	if r.Topic == "" || r.Topic != b.checked {
+// Publish checks a user's record, gives it an ID and encodes it.
+func (e *Encoder) Publish(r Record, maxBytes int) ([]byte, error) {
+	if r.Topic == "" || r.Topic != e.checked {
 		if err := kafka.CheckTopic(r.Topic); err != nil {
-			return err
+			return nil, err
 		}
-		b.checked = r.Topic
+		e.checked = r.Topic
 	}
 	maxBytes = min(maxBytes, maxPublishBytes)
 	if size := r.Size(); size > maxBytes {
-		return fmt.Errorf("%w: %d bytes for topic %s, and the limit is %d", ErrTooLarge, size, r.Topic, maxBytes)
+		return nil, fmt.Errorf("%w: %d bytes for topic %s, and the limit is %d", ErrTooLarge, size, r.Topic, maxBytes)
 	}
 	r.ID = NewID()
-	b.Add(r)
-	return nil
+	return e.Encode(r), nil
 }
 
-// Add copies r in. Null and empty stay distinct.
-func (b *Buffer) Add(r Record) {
-	// append alone grows a large slice by a quarter, and so copies it many times.
-	if size := r.Size() + len(r.Topic); cap(b.data)-len(b.data) < size {
-		b.data = slices.Grow(b.data, max(len(b.data)+size, min(b.Expected*size, bundleBytes)))
+// Encode copies r. Null and empty stay distinct.
+func (e *Encoder) Encode(r Record) []byte {
+	if size := r.Size() + len(r.Topic) + len(r.DeadLetterOf); cap(e.spare) < size {
+		e.spare = make([]byte, 0, max(size, min(e.Expected*size, bundleBytes)))
 	}
-	data := append(b.data, r.ID[:]...)
+	e.Expected = max(e.Expected-1, minExpected)
+	data := append(e.spare, r.ID[:]...)
 	data = kbin.AppendVarintString(data, r.Topic)
 	data = kbin.AppendVarintString(data, r.DeadLetterOf)
 	data = kbin.AppendVarint(data, r.Partition)
@@ -130,37 +128,21 @@ func (b *Buffer) Add(r Record) {
 	for _, header := range r.Headers {
 		data = kbin.AppendVarintBytes(kbin.AppendVarintString(data, header.Key), header.Value)
 	}
-	b.data, b.ends = data, append(b.ends, len(data))
+	e.spare = data[len(data):]
+	return slices.Clip(data)
 }
 
-// AddAll copies the records of other in.
-func (b *Buffer) AddAll(other *Buffer) {
-	for _, end := range other.ends {
-		b.ends = append(b.ends, len(b.data)+end)
-	}
-	b.data = append(b.data, other.data...)
-}
-
-// Truncate keeps the first n records.
-func (b *Buffer) Truncate(n int) {
-	end := 0
-	if n > 0 {
-		end = b.ends[n-1]
-	}
-	b.data, b.ends = b.data[:end], b.ends[:n]
-}
-
-// Bundles returns the records as rows of the outbox: a format byte, then the
+// Bundles returns encoded records as rows of the outbox: a format byte, then the
 // records in one Snappy block.
-func (b *Buffer) Bundles() []store.Bundle {
+func Bundles(records ...[]byte) []store.Bundle {
 	var bundles []store.Bundle
-	start, first := 0, 0
-	for i, end := range b.ends {
-		if end-start >= bundleBytes || i == len(b.ends)-1 {
-			body := make([]byte, 1+s2.MaxEncodedLen(end-start))
-			body[0], body = format, body[:1+len(s2.EncodeSnappy(body[1:], b.data[start:end]))]
-			bundles = append(bundles, store.Bundle{Records: i + 1 - first, Size: end - start, Body: body})
-			start, first = end, i+1
+	size, first := 0, 0
+	for i, r := range records {
+		if size += len(r); size >= bundleBytes || i == len(records)-1 {
+			body := make([]byte, 1+s2.MaxEncodedLen(size))
+			body[0], body = format, body[:1+len(s2.EncodeSnappy(body[1:], bytes.Join(records[first:i+1], nil)))]
+			bundles = append(bundles, store.Bundle{Records: i + 1 - first, Size: size, Body: body})
+			size, first = 0, i+1
 		}
 	}
 	return bundles
@@ -168,9 +150,7 @@ func (b *Buffer) Bundles() []store.Bundle {
 
 // Pack returns the body of a bundle that holds r alone.
 func Pack(r Record) []byte {
-	var b Buffer
-	b.Add(r)
-	return b.Bundles()[0].Body
+	return Bundles(new(Encoder).Encode(r))[0].Body
 }
 
 // Unpack appends the records of a bundle's body to records.

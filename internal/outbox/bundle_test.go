@@ -2,10 +2,13 @@ package outbox
 
 import (
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/klauspost/compress/snappy"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl/internal/store"
 )
 
 var samples = []Record{
@@ -14,9 +17,18 @@ var samples = []Record{
 	{Topic: "empties", Key: []byte{}, Value: []byte{}, Headers: []kgo.RecordHeader{{Value: []byte{}}}},
 }
 
-func unpackAll(t *testing.T, b *Buffer) (records []Record) {
+func pack(records []Record) []store.Bundle {
+	encoder := Encoder{Expected: 2}
+	var encoded [][]byte
+	for _, r := range records {
+		encoded = append(encoded, encoder.Encode(r))
+	}
+	return Bundles(encoded...)
+}
+
+func unpackAll(t *testing.T, bundles []store.Bundle) (records []Record) {
 	t.Helper()
-	for _, bundle := range b.Bundles() {
+	for _, bundle := range bundles {
 		before := len(records)
 		var err error
 		if records, err = Unpack(records, bundle.Body); err != nil || len(records)-before != bundle.Records {
@@ -27,20 +39,10 @@ func unpackAll(t *testing.T, b *Buffer) (records []Record) {
 }
 
 func TestBundlesKeepEveryRecordInOrder(t *testing.T) {
-	var b, other Buffer
-	var want []Record
-	for range 3 {
-		for _, r := range append(samples, Record{Topic: "large", Value: make([]byte, bundleBytes/2)}) {
-			other.Add(r)
-			want = append(want, r)
-		}
-	}
-	b.Add(samples[0])
-	b.Add(samples[1])
-	b.Truncate(1)
-	b.AddAll(&other)
-	if got := unpackAll(t, &b); len(b.Bundles()) != 2 || !reflect.DeepEqual(got, append(samples[:1:1], want...)) {
-		t.Errorf("%d records in %d bundles differ from those added", len(got), len(b.Bundles()))
+	want := slices.Repeat(append(samples, Record{Topic: "large", Value: make([]byte, bundleBytes/2)}), 3)
+	bundles := pack(want)
+	if got := unpackAll(t, bundles); len(bundles) != 2 || !reflect.DeepEqual(got, want) {
+		t.Errorf("%d records in %d bundles differ from those added", len(got), len(bundles))
 	}
 }
 
@@ -54,9 +56,7 @@ func TestTheStoredFormatDoesNotChange(t *testing.T) {
 
 func FuzzUnpack(f *testing.F) {
 	for _, r := range samples {
-		var b Buffer
-		b.Add(r)
-		f.Add(b.data)
+		f.Add(new(Encoder).Encode(r))
 		f.Add(Pack(r))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -66,11 +66,7 @@ func FuzzUnpack(f *testing.F) {
 			if err != nil {
 				continue
 			}
-			var b Buffer
-			for _, r := range records {
-				b.Add(r)
-			}
-			if again := unpackAll(t, &b); !reflect.DeepEqual(again, records) {
+			if again := unpackAll(t, pack(records)); !reflect.DeepEqual(again, records) {
 				t.Errorf("%+v became %+v", records, again)
 			}
 		}

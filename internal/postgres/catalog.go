@@ -143,9 +143,7 @@ func (c *catalog) walk(text *effects, loaded map[key]object, now time.Time) (res
 			}
 		}
 	}
-	if total.sortsByTime() {
-		total.Traits |= store.OrdersByTime
-	}
+	total.Traits |= total.timeTraits()
 	result.Footprint, result.setsSession, result.setsUnknown = total.Footprint, total.setsSession, total.setsUnknown
 	return result, missing
 }

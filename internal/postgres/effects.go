@@ -71,6 +71,12 @@ type effects struct {
 	sortsAny bool
 	// timeColumns names columns that hold a time.
 	timeColumns []string
+	// keyHasTime says that a unique key holds a time, and keyHasDefaultTime that such
+	// a column has a default.
+	keyHasTime, keyHasDefaultTime bool
+	// namesClock says that a text reads the transaction's clock itself, and
+	// takesConflicts that it may go on after meeting a key that exists.
+	namesClock, takesConflicts bool
 }
 
 func (e *effects) refer(k key, u use) {
@@ -83,8 +89,24 @@ func (e *effects) add(other *effects) {
 	e.setsSession = e.setsSession || other.setsSession
 	e.setsUnknown = e.setsUnknown || other.setsUnknown
 	e.sortsAny = e.sortsAny || other.sortsAny
+	e.keyHasTime = e.keyHasTime || other.keyHasTime
+	e.keyHasDefaultTime = e.keyHasDefaultTime || other.keyHasDefaultTime
+	e.namesClock = e.namesClock || other.namesClock
+	e.takesConflicts = e.takesConflicts || other.takesConflicts
 	e.sorted = union(e.sorted, other.sorted)
 	e.timeColumns = union(e.timeColumns, other.timeColumns)
+}
+
+// timeTraits returns the traits that only the sum of all effects shows.
+func (e *effects) timeTraits() store.Trait {
+	stampsKey := e.Has(store.StampsTime) && (e.keyHasDefaultTime || e.keyHasTime && e.namesClock)
+	switch {
+	case e.sortsByTime(), stampsKey && e.takesConflicts:
+		return store.OrdersByTime
+	case stampsKey:
+		return store.UniqueByTime
+	}
+	return 0
 }
 
 func (e *effects) sortsByTime() bool {

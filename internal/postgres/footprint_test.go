@@ -28,7 +28,7 @@ func open(t testing.TB, url string, change ...func(*pgxpool.Config)) *store.Stor
 	pool, err := pgxpool.NewWithConfig(t.Context(), config)
 	testenv.Check(t, err)
 	t.Cleanup(pool.Close)
-	return pgxstore.New(pool).Tables()
+	return store.Of(pgxstore.New(pool))
 }
 
 var footprints = map[store.Trait][]string{
@@ -46,7 +46,7 @@ var footprints = map[store.Trait][]string{
 		"SELECT * FROM touched, child, checked, ruled, history, frozen", "INSERT INTO touched VALUES (1)", "DELETE FROM checked",
 		"UPDATE owner SET id = 1", "UPDATE with_domain SET at = $1", "INSERT INTO switched_off VALUES (1)",
 		"SELECT harmless(1), countdown(3)", `SELECT * FROM "Stamped"`, `INSERT INTO "Stamped" DEFAULT VALUES`,
-		"UPDATE history SET n = 1", "SELECT * FROM information_schema.columns",
+		"UPDATE history SET n = 1", "INSERT INTO history VALUES (1, $1)", "SELECT * FROM information_schema.columns",
 	},
 	store.StampsTime: {
 		"SELECT NOW()", "SELECT pg_catalog.statement_timestamp()", "SELECT localtimestamp(3)", "SELECT current_time", "SELECT timestamptz ' Now'",
@@ -57,13 +57,18 @@ var footprints = map[store.Trait][]string{
 		"UPDATE touched SET id = 1", "INSERT INTO touched VALUES (1) ON CONFLICT (id) DO UPDATE SET id = 2", "UPDATE checked SET at = $1",
 		"SELECT * FROM plain, recent", "SELECT * FROM (plain JOIN recent USING (id))", "TABLE recent", "SELECT * FROM guarded",
 		"INSERT INTO stamped_view (n) VALUES (1)", "DELETE FROM ruled", "DELETE FROM owner", "UPDATE base SET id = 1", "DELETE FROM parted",
+		"INSERT INTO readings (n, at) VALUES (1, $1) ON CONFLICT DO NOTHING",
 		"SELECT outer_call()", "CALL add_stamped()", "SELECT with_default()", "SELECT p.age_of FROM plain p", "SELECT 1 <+> 2", "SELECT $1::past",
 	},
 	store.OrdersByTime: {
 		"SELECT n FROM stamped ORDER BY at DESC LIMIT 1", "SELECT max(s.at) FROM stamped s", "SELECT at AS t FROM stamped ORDER BY t",
 		"SELECT at t FROM stamped ORDER BY t", "SELECT id, at FROM stamped ORDER BY 2", "SELECT * FROM stamped ORDER BY 3",
 		"UPDATE stamped SET n = 1 WHERE id = (SELECT id FROM stamped ORDER BY coalesce(at, $1), id LIMIT 1)",
-		"SELECT * FROM with_domain ORDER BY at", "SELECT * FROM latest", "SELECT * FROM newest", "SELECT latest_n()", "INSERT INTO history VALUES (1, $1)",
+		"SELECT * FROM with_domain ORDER BY at", "SELECT * FROM latest", "SELECT * FROM newest", "SELECT latest_n()",
+	},
+	store.StampsTime | store.UniqueByTime: {"INSERT INTO history VALUES (1, now())", "INSERT INTO versions (n) VALUES (1)"},
+	store.StampsTime | store.OrdersByTime: {
+		"INSERT INTO history VALUES (1, current_timestamp) ON CONFLICT DO NOTHING", "INSERT INTO versions (n) VALUES (1) ON CONFLICT DO NOTHING",
 	},
 	store.DefersChecks: {"INSERT INTO child VALUES (1)", "DELETE FROM parent", "UPDATE balanced SET id = 1"},
 	store.ChecksAtOnce: {"UPDATE ranked SET place = place + 1"},

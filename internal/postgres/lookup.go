@@ -47,8 +47,9 @@ var lookups = [kinds]string{
 		UNION ALL SELECT (SELECT CASE attgenerated WHEN '' THEN 16 ELSE 6 END FROM pg_attribute WHERE attrelid = adrelid AND attnum = adnum),
 			'tree', 0, adbin::text FROM pg_attrdef WHERE adrelid = o.oid
 		UNION ALL SELECT 6, 'tree', 0, conbin::text FROM pg_constraint WHERE o.relchecks > 0 AND conrelid = o.oid AND contype = 'c'
-		UNION ALL SELECT 16, 'unique time', 0, '' FROM pg_index
-			WHERE indrelid = o.oid AND (indisunique OR indisexclusion)
+		UNION ALL SELECT 16, 'unique time', 0, (SELECT coalesce(bool_or(atthasdef), true) FROM pg_attribute
+				WHERE attrelid = indrelid AND attnum = ANY (indkey) AND `+holdsTime+`)::text
+			FROM pg_index WHERE indrelid = o.oid AND (indisunique OR indisexclusion)
 				AND (SELECT bool_or(`+holdsTime+`) FROM pg_attribute WHERE attrelid = indexrelid AND attnum <= indnkeyatts)
 		UNION ALL SELECT CASE polcmd WHEN 'a' THEN 2 WHEN 'd' THEN 8 ELSE 1 END, 'tree', 0, concat(polqual, ' ', polwithcheck)
 			FROM pg_policy WHERE o.relrowsecurity AND polrelid = o.oid
@@ -117,11 +118,10 @@ type fact struct {
 }
 
 var traitOfFact = map[string]store.Trait{
-	"temporary":   store.Lasts,
-	"opaque":      store.Opaque,
-	"unique time": store.OrdersByTime,
-	"deferred":    store.DefersChecks,
-	"deferrable":  store.ChecksAtOnce,
+	"temporary":  store.Lasts,
+	"opaque":     store.Opaque,
+	"deferred":   store.DefersChecks,
+	"deferrable": store.ChecksAtOnce,
 }
 
 func (f fact) effects() *effects {
@@ -133,6 +133,8 @@ func (f fact) effects() *effects {
 		return scan(f.text, f.what == "plpgsql")
 	case "compiled", "volatile":
 		e.Traits = compiledTraits(f.text, f.what == "volatile")
+	case "unique time":
+		e.keyHasTime, e.keyHasDefaultTime = true, f.text == "true"
 	case "time column":
 		e.timeColumns = []string{f.text}
 	case "relation":

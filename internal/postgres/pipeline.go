@@ -87,7 +87,7 @@ func read(results pgx.BatchResults, s *store.Statement) error {
 		return err
 	}
 	defer rows.Close()
-	err = s.Read(rows, func(digest *store.Digest) error {
+	err = s.Read(survivingRows{rows}, func(digest *store.Digest) error {
 		for _, value := range rows.RawValues() {
 			if value == nil {
 				digest.AddNull()
@@ -102,6 +102,19 @@ func read(results pgx.BatchResults, s *store.Statement) error {
 	}
 	s.Count = rows.CommandTag().RowsAffected()
 	return nil
+}
+
+// survivingRows goes on after a row that cannot be scanned. pgx would fail the
+// whole batch, though the server has run all of it.
+type survivingRows struct{ pgx.Rows }
+
+func (r survivingRows) Scan(dest ...any) error {
+	if len(dest) == 1 {
+		if scanner, ok := dest[0].(pgx.RowScanner); ok {
+			return scanner.ScanRow(r.Rows)
+		}
+	}
+	return pgx.ScanRow(r.Conn().TypeMap(), r.FieldDescriptions(), r.RawValues(), dest...)
 }
 
 // isAboutRows reports whether err is a broken constraint, a RAISE or lock

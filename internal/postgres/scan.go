@@ -59,6 +59,7 @@ func scan(sql string, procedural bool) *effects {
 	}
 	s.endStatement()
 	s.resolveSorting()
+	s.namesClock = s.namesClock || s.Has(store.StampsTime)
 	return &s.effects
 }
 
@@ -122,6 +123,7 @@ func (s *scanner) name(i int) {
 	case name == "set_config" && next.Is("("):
 		s.setConfig(s.tokens[i+1:])
 	case next.Is("("):
+		s.namesClock = s.namesClock || compiled[name] == store.StampsTime
 		s.refer(key{kind: functionName, name: name}, reads)
 	case before.Is("."):
 		s.refer(key{kind: fieldName, name: name}, reads)
@@ -161,6 +163,9 @@ func (s *scanner) keyword(i int) {
 		s.write(i+1, inserts|defaults)
 	case t.Is("INTO") && before.Is("MERGE"):
 		s.write(i+1, anyUse)
+		s.takesConflicts = true
+	case t.Is("CONFLICT") && before.Is("ON"):
+		s.takesConflicts = true
 	case t.Is("INTO") && !s.procedural:
 		// SELECT INTO creates a table.
 		s.Traits |= store.Lasts | store.ChangesNames
@@ -177,6 +182,7 @@ func (s *scanner) keyword(i int) {
 		s.Traits |= store.Opaque
 	case s.procedural && t.Is("EXCEPTION") && next.Is("WHEN"):
 		s.Traits |= store.TakesSlot
+		s.takesConflicts = true
 	}
 }
 

@@ -1,24 +1,38 @@
 package sim
 
 import (
+	"context"
 	"errors"
+	"strconv"
+	"testing/synctest"
 	"time"
 
-	"github.com/pawl/pawl/internal/core"
+	"github.com/pawl/pawl/internal/commit"
 	"github.com/pawl/pawl/internal/progress"
+	"github.com/pawl/pawl/internal/record"
+	"github.com/pawl/pawl/internal/sched"
+	"github.com/pawl/pawl/internal/store"
+	"github.com/pawl/pawl/internal/testkit/fakedb"
 )
 
-type (
-	record = core.Record[*entry]
-	batch  = core.Batch[*entry]
+var (
+	topic      = store.Topic{Group: "group", Name: "in"}
+	errSkipped = errors.New("an operator has skipped the record")
 )
 
-// consumer is a process. It drives its core as the engine does: Next runs after
+// consumer is a process. It drives its scheduler as the engine does: Next runs after
 // each event and at Wake, and never otherwise.
 type consumer struct {
-	w    *world
-	id   int
-	core *core.Topic[*entry]
+	w         *world
+	id        int
+	sched     *sched.Topic
+	committer commit.Committer
+	store     *store.Store
+	// ctx ends with the process.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// sessions holds the connections that have opened a transaction.
+	sessions []*fakedb.Session
 
 	crashed     bool
 	frozenUntil time.Duration
@@ -30,26 +44,44 @@ type consumer struct {
 	tenures  []*tenure
 	wake     time.Time
 
-	hungry, polling, breakerOpen bool
-	calls                        int
-	running                      map[*entry]bool
+	wantsFetch, polling, paused, breakerOpen bool
+	calls                                    int
+	running                                  map[*entry]bool
 }
 
 type tenure struct {
-	*core.Partition[*entry]
+	*sched.Partition
+	ctx    context.Context
+	cancel context.CancelFunc
+	// batch is the open one that holds the partition, or nil.
+	batch      *job
 	generation int
 	// cursor is the index of the next entry to fetch.
 	cursor        int
-	full, inBatch bool
-	revoked       bool
+	full, revoked bool
 }
 
 func newConsumer(w *world, id int) *consumer {
 	n := len(w.partitions)
-	return &consumer{w: w, id: id, core: core.New[*entry](w.config), assigned: make([]int, n), tenures: make([]*tenure, n), running: map[*entry]bool{}}
+	c := &consumer{w: w, id: id, sched: sched.New(w.config), assigned: make([]int, n), tenures: make([]*tenure, n), running: map[*entry]bool{}}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	letters, ignore := commit.DeadLetters{Group: topic.Group, Topic: "dead"}, func(context.Context, error) {}
+	if w.hasStore {
+		c.store = &store.Store{Driver: &fakedb.Driver{Manner: w.manner, Dial: dial}}
+		c.committer = &commit.SQL{Runner: c.newRunner(), DeadLetters: letters, InboxKeep: time.Hour, Delayed: ignore}
+	} else {
+		c.committer = &commit.Kafka{DeadLetters: letters, Send: sendLetters, CommitOffsets: commitOffsets, Refused: ignore, Delayed: ignore}
+	}
+	return c
 }
 
-// resume runs a step of the process that the core does not hear of.
+// kill ends the process. Its goroutines run to their ends, but nothing hears of them.
+func (c *consumer) kill() {
+	c.crashed = true
+	c.cancel()
+}
+
+// resume runs a step of the process that the scheduler does not hear of.
 func (c *consumer) resume(d time.Duration, step func()) {
 	c.w.after(d, func() {
 		c.backlog = append(c.backlog, step)
@@ -62,12 +94,14 @@ func (c *consumer) catchUp() {
 	if !c.crashed && c.w.now >= c.frozenUntil {
 		for _, step := range c.backlog {
 			step()
+			// A goroutine that one step wakes must not race with the next step.
+			synctest.Wait()
 		}
 		c.backlog = c.backlog[:0]
 	}
 }
 
-// after delivers an event to the core.
+// after delivers an event to the scheduler.
 func (c *consumer) after(d time.Duration, event func()) {
 	c.resume(d, func() {
 		event()
@@ -77,14 +111,14 @@ func (c *consumer) after(d time.Duration, event func()) {
 
 func (c *consumer) next() {
 	w := c.w
-	actions := c.core.Next(w.clock())
+	actions := c.sched.Next(time.Now())
 	for _, drop := range actions.Dropped {
 		c.dropped(drop)
 	}
 	for _, r := range actions.Calls {
 		c.call(r)
 	}
-	for _, b := range actions.Batches {
+	for _, b := range actions.Plans {
 		c.startBatch(b)
 	}
 	for _, p := range actions.Fetching {
@@ -92,19 +126,20 @@ func (c *consumer) next() {
 			w.note("full", "consumer %d, partition %d", c.id, p.ID)
 		}
 	}
-	c.hungry = actions.Hungry
+	c.wantsFetch = actions.WantFetch
 	c.poll()
 	if wake := actions.Wake; !wake.IsZero() && (c.wake.IsZero() || wake.Before(c.wake)) {
-		w.require(wake.After(w.clock()), "Wake is not in the future, so the engine would spin")
+		w.require(wake.After(time.Now()), "Wake is not in the future, so the engine would spin")
 		c.wake = wake
-		c.resume(wake.Sub(w.clock()), func() {
+		c.resume(time.Until(wake), func() {
 			if c.wake.Equal(wake) {
 				c.wake = time.Time{}
 				c.next()
 			}
 		})
 	}
-	open, _, _ := c.core.Breaker()
+	_, cause := c.sched.Breaker()
+	open := cause != nil
 	if open && !c.breakerOpen {
 		w.note("breaker opens", "consumer %d", c.id)
 	}
@@ -112,7 +147,7 @@ func (c *consumer) next() {
 }
 
 func (c *consumer) poll() {
-	if !c.hungry || c.polling {
+	if !c.wantsFetch || c.polling {
 		return
 	}
 	first := c.w.IntN(len(c.tenures))
@@ -129,26 +164,40 @@ func (c *consumer) poll() {
 func (c *consumer) receive(t *tenure) {
 	c.polling = false
 	p := c.w.partitions[t.ID]
-	for end := min(p.visible, t.cursor+1+c.w.IntN(pollRecords)); t.cursor < end; t.cursor++ {
+	for end := min(p.visible, t.cursor+1+c.w.IntN(c.w.pollRecords)); t.cursor < end; t.cursor++ {
 		if e := p.log[t.cursor]; e.id < 0 {
-			c.core.Pass(t.Partition, e.offset, 0)
+			c.sched.Pass(t.Partition, e.offset, 0)
 		} else {
-			c.core.Arrive(t.Partition, &record{Payload: e, Offset: e.offset, Key: e.key, Keyed: e.key != "", Size: e.size})
+			c.sched.Arrive(t.Partition, e.record())
 		}
 	}
 	held := 0
-	for _, p := range c.core.Partitions() {
-		_, bytes := p.Buffered()
-		held += bytes
+	for _, p := range c.sched.Snapshot().Partitions {
+		held += p.Bytes
 	}
 	c.w.peakBytes = max(c.w.peakBytes, held)
+}
+
+// record returns e as a fetch gives it. Its value is its id.
+func (e *entry) record() *record.Record {
+	r := &record.Record{TopicID: topicID, ID: record.At(e.offset), Size: e.size}
+	r.Data = record.Data{Topic: topic.Name, Partition: e.partition.id, Offset: e.offset, Raw: strconv.AppendInt(nil, int64(e.id), 10)}
+	if e.key != "" {
+		r.Lane = record.LaneOf([]byte(e.key))
+	}
+	return r
+}
+
+func (w *world) entryOf(value []byte) *entry {
+	id, _ := strconv.Atoi(string(value))
+	return w.entries[id]
 }
 
 func (c *consumer) assign(p *partition, generation int) {
 	c.assigned[p.id] = generation
 	if t := c.tenures[p.id]; t != nil {
 		// A member rejoins only after it has given up what it had lost.
-		c.core.Lose(t.Partition)
+		c.sched.Lose(t.Partition)
 	}
 	c.takeOver(p, generation)
 }
@@ -160,7 +209,7 @@ func (c *consumer) revoke(p *partition, generation int) {
 	c.assigned[p.id] = 0
 	if t := c.tenures[p.id]; t != nil {
 		t.revoked = true
-		c.core.Revoke(t.Partition, c.w.clock().Add(c.w.upTo(3*time.Second)))
+		c.sched.Revoke(t.Partition, time.Now().Add(c.w.upTo(3*time.Second)))
 	} else {
 		c.w.release(p, generation, c.w.latency())
 	}
@@ -173,15 +222,19 @@ func (c *consumer) loseStale() {
 			c.assigned[p.id] = 0
 		}
 		if t := c.tenures[p.id]; t != nil && t.generation != p.generation {
-			c.core.Lose(t.Partition)
+			c.sched.Lose(t.Partition)
 		}
 	}
 }
 
-func (c *consumer) dropped(drop core.Drop[*entry]) {
+func (c *consumer) dropped(drop sched.Drop) {
 	w := c.w
 	p, t := w.partitions[drop.Partition.ID], c.tenures[drop.Partition.ID]
 	c.tenures[p.id] = nil
+	t.cancel()
+	if t.batch != nil {
+		t.batch.cancel()
+	}
 	if drop.Fenced {
 		w.note("fenced", "consumer %d, partition %d", c.id, p.id)
 	}
@@ -201,20 +254,24 @@ func (c *consumer) takeOver(p *partition, generation int) {
 		if c.assigned[p.id] != generation {
 			return
 		}
-		facts := progress.Takeover{HasStore: w.hasStore, TopicID: topicID}
-		w.tokens++
-		p.token = w.tokens
-		token := p.token
-		if p.row != nil {
-			stored, err := progress.Decode(p.row.watermark, p.row.epoch, p.row.ranges)
-			w.require(err == nil, "reading the row: %v", err)
-			facts.Row = &progress.Stored{Progress: stored, TopicID: topicID}
-		}
-		c.after(w.latency(), func() {
-			if c.assigned[p.id] == generation {
-				c.begin(p, generation, token, facts)
+		j := c.newJob(c.ctx)
+		go func() {
+			rows, err := make([]store.ProgressRow, 1), error(nil)
+			if w.hasStore {
+				rows, err = c.store.TakeOver(j.ctx, topic, []int32{p.id})
 			}
-		})
+			j.finish(func() {
+				if err != nil {
+					c.takeOver(p, generation)
+					return
+				}
+				c.after(w.latency(), func() {
+					if c.assigned[p.id] == generation {
+						c.begin(p, generation, rows[0].Token, progress.Takeover{HasStore: w.hasStore, TopicID: topicID, Row: rows[0].Position})
+					}
+				})
+			})
+		}()
 	})
 }
 
@@ -224,13 +281,13 @@ func (c *consumer) begin(p *partition, generation int, token int64, facts progre
 		facts.LogEnd = p.log[p.visible-1].offset + 1
 	}
 	if p.commit != nil {
-		commit, err := progress.ParseCommit(p.commit.offset, p.commit.metadata)
+		committed, err := progress.ParseCommit(p.commit.offset, p.commit.metadata)
 		w.require(err == nil, "reading the commit: %v", err)
-		facts.Commit = &commit
+		facts.Commit = &committed
 	}
 	start, err := facts.Decide()
 	start = start.Fit(facts.LogStart, facts.LogEnd)
-	if isOutdated := w.hasStore && p.token != token; isOutdated && errors.Is(err, progress.ErrWrongDatabase) {
+	if isOutdated := w.hasStore && w.server.Tables().Progress[p.id].Token != token; isOutdated && errors.Is(err, progress.ErrWrongDatabase) {
 		// Another owner has written the row and its mirror since this one looked.
 		if p.generation == generation {
 			c.takeOver(p, generation)
@@ -241,7 +298,8 @@ func (c *consumer) begin(p *partition, generation int, token int64, facts progre
 	}
 	w.note("takeover", "consumer %d, partition %d at %v", c.id, p.id, start.Progress)
 	stored := facts.Row != nil && facts.Row.Equal(start.Progress)
-	t := &tenure{Partition: c.core.Assign(w.clock(), p.id, token, start.Progress, stored), generation: generation}
+	t := &tenure{Partition: c.sched.Assign(time.Now(), sched.Tenure{ID: p.id, TopicID: topicID, Token: token, Start: start.Progress, Stored: stored}), generation: generation}
+	t.ctx, t.cancel = context.WithCancel(c.ctx)
 	for t.cursor < len(p.log) && p.log[t.cursor].offset < start.Watermark {
 		t.cursor++
 	}
@@ -250,6 +308,6 @@ func (c *consumer) begin(p *partition, generation int, token int64, facts progre
 
 func (c *consumer) skip(e *entry) {
 	if t := c.tenures[e.partition.id]; t != nil {
-		c.core.Skip(t.Partition, e.offset, errHandler)
+		c.sched.Skip(t.Partition, record.At(e.offset), errSkipped)
 	}
 }

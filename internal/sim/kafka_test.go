@@ -8,7 +8,7 @@ import (
 	"github.com/pawl/pawl/internal/progress"
 )
 
-// partition is a log, its place in the group, and its row in the store.
+// partition is a log, and its place in the group.
 type partition struct {
 	id  int32
 	log []*entry
@@ -19,23 +19,15 @@ type partition struct {
 	// owner is nil during a rebalance. generation rises with each new owner.
 	owner      *consumer
 	generation int
-	commit     *commit
+	commit     *offsetCommit
 
-	token int64
-	row   *row
 	// watermark is the durable one, in the row or else in the commit.
 	watermark int64
 }
 
-type commit struct {
+type offsetCommit struct {
 	offset   int64
 	metadata string
-}
-
-type row struct {
-	watermark int64
-	epoch     int32
-	ranges    []byte
 }
 
 // entry is a record or, if its id is negative, a transaction's marker.
@@ -47,9 +39,16 @@ type entry struct {
 	size           int
 	previous       *entry
 	nature         nature
+	program        []op
+	inboxKey       string
 
-	// struck says that a nature which strikes once has done so.
-	struck bool
+	// interruptions counts the failures that a broken connection has caused.
+	interruptions int
+	// fixed says that the handler has had a fix for the record.
+	fixed bool
+	// struck says that a nature which strikes once has done so, and ran that a fickle
+	// record has had its first run.
+	struck, ran bool
 	// called says that a call has succeeded; done, that the outcome is durable.
 	called, done bool
 }
@@ -60,7 +59,11 @@ func (e *entry) String() string {
 
 func (w *world) produce() {
 	keys, gaps, odd := pick(w, 1, 3, 40), pick(w, 0, 0.1, 0.5), pick(w, 0, 0.05, 0.3)
-	ids := 0
+	author, inboxKeys, fickleness := w.newAuthor(), pick(w, 0, 0, 20, 300), pick(w, 0, 0, 0, 0.4)
+	if author.picky {
+		// Failures then often rest on what a record wrote that has since failed itself.
+		fickleness = 0.5
+	}
 	for id := range pick[int32](w, 1, 2, 5) {
 		p := &partition{id: id}
 		w.partitions = append(w.partitions, p)
@@ -74,8 +77,14 @@ func (w *world) produce() {
 			if w.chance(gaps / 2) {
 				continue
 			}
-			e.id, e.size = ids, 1+w.IntN(maxRecordSize)
-			ids++
+			e.id, e.size = len(w.entries), 1+w.IntN(maxRecordSize)
+			w.entries = append(w.entries, e)
+			if w.hasStore {
+				e.program = author.program()
+			}
+			if w.hasStore && inboxKeys > 0 && w.chance(0.8) {
+				e.inboxKey = fmt.Sprint(w.IntN(inboxKeys))
+			}
 			if w.chance(0.9) {
 				e.key = fmt.Sprint(w.IntN(keys))
 				e.ledgerKey, e.previous, last[e.key] = fmt.Sprint(id, "/", e.key), last[e.key], e
@@ -83,8 +92,10 @@ func (w *world) produce() {
 			w.ledger.Produced(e.id, e.ledgerKey)
 			if w.chance(odd) {
 				e.nature = nature(w.IntN(int(natures)))
+			} else if w.chance(fickleness) {
+				e.nature = fickle
 			}
-			if e.nature >= poison {
+			if e.nature >= poison || canFail(e.program) {
 				w.ledger.Bad(e.id)
 			}
 		}
@@ -102,7 +113,7 @@ func (w *world) produce() {
 // inherit gives p the commit of the consumer that pawl replaces.
 func (w *world) inherit(p *partition) {
 	p.visible = w.IntN(len(p.log))
-	p.commit = &commit{offset: p.log[p.visible].offset}
+	p.commit = &offsetCommit{offset: p.log[p.visible].offset}
 	p.visible++
 	for _, e := range p.log[:p.visible-1] {
 		if e.done = true; e.id >= 0 {
@@ -163,7 +174,8 @@ func (w *world) expel(c *consumer) {
 
 func (w *world) crash(c *consumer) {
 	w.note("crash", "consumer %d", c.id)
-	c.crashed = true
+	c.kill()
+	w.dropConnections(c)
 	w.consumers[slices.Index(w.consumers, c)] = newConsumer(w, c.id)
 	w.expel(c)
 }
@@ -188,7 +200,7 @@ func (w *world) freeze(c *consumer) {
 // commitOffset is refused for a member of an earlier generation.
 func (w *world) commitOffset(p *partition, generation int, c progress.Commit) bool {
 	if p.generation == generation {
-		p.commit = &commit{c.Watermark, c.Stamp()}
+		p.commit = &offsetCommit{c.Watermark, c.Stamp()}
 	}
 	return p.generation == generation
 }

@@ -11,6 +11,10 @@ type Place struct {
 	Offset    int64
 }
 
+// Ticket returns the replay that a skip is for. Its row holds the negated ticket
+// in place of an offset.
+func (p Place) Ticket() (ticket int64, isReplay bool) { return -p.Offset, p.Offset < 0 }
+
 // ReplayState is what has become of a dead letter.
 type ReplayState int
 
@@ -42,8 +46,7 @@ type Replay struct {
 // Commands is what an operator has asked of a topic's consumers.
 type Commands struct {
 	Paused bool
-	// Skips holds, for a replay, its negated ticket as the offset.
-	Skips []Place
+	Skips  []Place
 	// HasReplays says that Replays may return something.
 	HasReplays bool
 }

@@ -24,7 +24,7 @@ func TestConnContract(t *testing.T) {
 		pool, err := pgxpool.New(t.Context(), url)
 		testenv.Check(t, err)
 		t.Cleanup(pool.Close)
-		return pgxstore.New(pool).Tables()
+		return store.Of(pgxstore.New(pool))
 	}
 	inMode := func(mode string) func(*testing.T, string) *store.Store {
 		return func(t *testing.T, url string) *store.Store { return onPool(t, url+"&default_query_exec_mode="+mode) }
@@ -40,12 +40,12 @@ func TestConnContract(t *testing.T) {
 		{"describe_exec", testenv.Postgres, inMode("describe_exec"), true},
 		{"simple_protocol", testenv.Postgres, inMode("simple_protocol"), true},
 		{"pgbouncer", testenv.PgBouncer, onPool, true},
-		{"stdlib", testenv.Postgres, func(t *testing.T, url string) *store.Store { return pgxstore.NewSQL(testenv.Open(t, url)).Tables() }, true},
+		{"stdlib", testenv.Postgres, func(t *testing.T, url string) *store.Store { return store.Of(pgxstore.NewSQL(testenv.Open(t, url))) }, true},
 		{"mysql", testenv.MySQL, func(t *testing.T, url string) *store.Store {
-			return mysqlstore.New(testenv.Open(t, url+"?multiStatements=true&interpolateParams=true&clientFoundRows=true")).Tables()
+			return store.Of(mysqlstore.New(testenv.Open(t, url+"?multiStatements=true&interpolateParams=true&clientFoundRows=true")))
 		}, true},
-		{"plain mysql", testenv.MySQL, func(t *testing.T, url string) *store.Store { return mysqlstore.New(testenv.Open(t, url)).Tables() }, false},
-		{"sqlite", testenv.SQLite, func(t *testing.T, url string) *store.Store { return sqlitestore.New(testenv.Open(t, url)).Tables() }, false},
+		{"plain mysql", testenv.MySQL, func(t *testing.T, url string) *store.Store { return store.Of(mysqlstore.New(testenv.Open(t, url))) }, false},
+		{"sqlite", testenv.SQLite, func(t *testing.T, url string) *store.Store { return store.Of(sqlitestore.New(testenv.Open(t, url))) }, false},
 	} {
 		t.Run(driver.name, func(t *testing.T) {
 			t.Parallel()
@@ -157,7 +157,7 @@ func exec(ctx context.Context, handle any, text string) (err error) {
 }
 
 func TestEnds(t *testing.T) {
-	postgres, mysql, sqlite := pgxstore.New(nil).Tables(), mysqlstore.New(nil).Tables(), sqlitestore.New(nil).Tables()
+	postgres, mysql, sqlite := store.Of(pgxstore.New(nil)), store.Of(mysqlstore.New(nil)), store.Of(sqlitestore.New(nil))
 	for _, c := range []struct {
 		rules      store.Rules
 		ends, goes []string

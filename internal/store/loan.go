@@ -31,6 +31,7 @@ type Loan struct {
 	spoiled  error
 	returned bool
 	sent     []string
+	count    int
 }
 
 // Check returns an error if the statement must not be sent, and otherwise adds it
@@ -44,6 +45,7 @@ func (l *Loan) Check(sql string) error {
 	if l.returned {
 		return errReturned
 	}
+	l.count++
 	// A loop's repeats are among the last few, and searching all would be quadratic.
 	if recent := l.sent[max(0, len(l.sent)-8):]; sql != "" && !slices.Contains(recent, sql) {
 		l.sent = append(l.sent, sql)
@@ -57,6 +59,13 @@ func (l *Loan) Statements() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clip(l.sent)
+}
+
+// Count returns how many statements the handler has sent or prepared.
+func (l *Loan) Count() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.count
 }
 
 // Refuse answers an attempt to end the transaction.

@@ -192,7 +192,7 @@ func (s *Store) Settle(ctx context.Context, topic Topic, fences []Fence, token i
 		if err != nil {
 			return Verdict{}, err
 		}
-		verdict, err := s.Look(ctx, topic, fences, token)
+		verdict, err := s.ReadTokens(ctx, topic, fences, token)
 		if err != nil || !locked || verdict.Committed || len(verdict.Fenced) > 0 {
 			return verdict, err
 		}
@@ -204,9 +204,9 @@ func (s *Store) Settle(ctx context.Context, topic Topic, fences []Fence, token i
 	}
 }
 
-// Look compares the rows with the fences and with token, without waiting for an
+// ReadTokens compares the rows with the fences and with token, without waiting for an
 // open transaction.
-func (s *Store) Look(ctx context.Context, topic Topic, fences []Fence, token int64) (Verdict, error) {
+func (s *Store) ReadTokens(ctx context.Context, topic Topic, fences []Fence, token int64) (Verdict, error) {
 	held, err := s.tokens(ctx, topic, partitionsOf(fences))
 	if err != nil {
 		return Verdict{}, err

@@ -13,8 +13,11 @@ const (
 	// StampsTime is the use of a clock that stands still during a transaction,
 	// such as PostgreSQL's now().
 	StampsTime Trait = 1 << iota
-	// OrdersByTime is sorting rows by a time, which equal stamps would confuse.
+	// OrdersByTime is sorting or matching rows by a time, which equal stamps would confuse.
 	OrdersByTime
+	// UniqueByTime is writing that clock into a unique key, so that equal stamps may
+	// make the statement fail.
+	UniqueByTime
 	// DefersChecks leaves constraints or triggers to be checked at COMMIT.
 	// Sharing.EndRecord checks them, and may leave every deferrable one deferred.
 	DefersChecks
@@ -29,8 +32,11 @@ const (
 	UsesSavepoint
 	// ChangesNames changes what the names in later statements refer to.
 	ChangesNames
-	// Lasts leaves state that only the end of the transaction is sure to clear,
-	// or that a rollback would not clear.
+	// SurvivesRollback changes the state of the connection, such as a variable of
+	// MySQL's, so it must not be sent on the chance of being taken back.
+	SurvivesRollback
+	// Lasts leaves state that only the end of the transaction is sure to clear.
+	// That may survive a rollback too.
 	Lasts
 
 	// Opaque is a statement about which nothing could be shown.

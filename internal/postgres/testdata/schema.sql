@@ -44,6 +44,8 @@ CREATE POLICY current ON guarded USING (until > CURRENT_TIMESTAMP);
 -- Deferrable constraints.
 CREATE TABLE parent (id int PRIMARY KEY);
 CREATE TABLE child (id int REFERENCES parent DEFERRABLE INITIALLY DEFERRED);
+CREATE TABLE versions (n int, at timestamptz DEFAULT now(), PRIMARY KEY (n, at));
+CREATE TABLE readings (n int, at timestamptz, stored timestamptz DEFAULT now(), PRIMARY KEY (n, at));
 CREATE TABLE ranked (place int UNIQUE DEFERRABLE);
 CREATE TABLE balanced (id int);
 CREATE FUNCTION balance() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$;

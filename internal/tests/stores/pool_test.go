@@ -3,7 +3,6 @@ package stores_test
 import (
 	"context"
 	"database/sql"
-	"reflect"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -66,7 +65,7 @@ func newPool[T any](s *pawl.Store[T], wrap func(T) native) *pool {
 	}
 	return &pool{
 		// The fence and the takeover are tested below the public API too.
-		tables: (*store.Store)(reflect.ValueOf(s).Elem().FieldByName("tables").UnsafePointer()),
+		tables: store.Of(s),
 		consumer: func(j *job) rig.Consumer {
 			c := rig.New(j.T, s, j.config)
 			if j.applyBatch == nil {

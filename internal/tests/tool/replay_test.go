@@ -287,7 +287,7 @@ func TestAWaitingReplayIsTakenOnceAndAStaleDecisionChangesNothing(t *testing.T) 
 
 		// These operators looked before there was a row, and while it was discarded.
 		for _, stale.Replaces = range []int64{0, ticket} {
-			testenv.Check(t, tables.Tables().Decide(t.Context(), []store.Decision{stale}))
+			testenv.Check(t, store.Of(tables).Decide(t.Context(), []store.Decision{stale}))
 			testenv.Equal(t, "queued again", w.replays(queued), 0)
 		}
 	})

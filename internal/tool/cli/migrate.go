@@ -114,5 +114,5 @@ func migrationsFor(dialect string) ([]store.Migration, error) {
 		return nil, usagef("--dialect is %q; it must be postgres, mysql or sqlite", dialect)
 	}
 	defer db.Close()
-	return store.MigrationsOf(db.Store.Tables())
+	return store.MigrationsOf(store.Of(db.Store))
 }

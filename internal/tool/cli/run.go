@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pawl/pawl/internal/store"
 	"github.com/pawl/pawl/internal/tool/connect"
 	"github.com/pawl/pawl/internal/tool/pipeline"
 	"github.com/pawl/pawl/pawladmin"
@@ -108,7 +109,7 @@ func (a *app) openPipeline(ctx context.Context, file *pipeline.File, log *slog.L
 		a.closers = append(a.closers, func() { _ = db.Close() })
 		if len(file.Setup) > 0 {
 			// This names an unreachable server sooner than a statement would.
-			_, err = db.Store.Tables().Pending(ctx)
+			_, err = store.Of(db.Store).Pending(ctx)
 		}
 		if err == nil {
 			err = file.SetUp(ctx, db.DB)

@@ -69,7 +69,7 @@ func (a *app) database(creates bool) (*store.Store, error) {
 		return nil, usagef("%w", err)
 	}
 	a.closers = append(a.closers, func() { _ = db.Close() })
-	return db.Store.Tables(), nil
+	return store.Of(db.Store), nil
 }
 
 // store opens --db, which must have pawl's tables.

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pawl/pawl/internal/embedded"
+	"github.com/pawl/pawl/internal/store"
 	"github.com/pawl/pawl/internal/tool/connect"
 	"github.com/pawl/pawl/internal/tool/pipeline"
 	"github.com/pawl/pawl/status"
@@ -93,7 +94,7 @@ func (a *app) tryPipeline(ctx context.Context, file *pipeline.File, recordsPath 
 	// The consumer outlives the wait, since one that has stopped has no problems to tell.
 	waiting, cancel := context.WithTimeout(running, patience)
 	defer cancel()
-	unsettled := broker.Settle(waiting, db.Store.Tables(), file.Group, topics)
+	unsettled := broker.Settle(waiting, store.Of(db.Store), file.Group, topics)
 	problems := consumer.Status().Problems
 	stop()
 	if err := <-stopped; err != nil {
