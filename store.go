@@ -30,7 +30,7 @@ type Store[T any] struct {
 type holder = store.Holder
 
 // tables returns nil for NoStore.
-func (s *Store[T]) tables() *store.Store { return store.Of(s) }
+func (s *Store[T]) tables() *store.Store { return store.Of(&s.holder) }
 
 // NoTx is the transaction type of a consumer without a store.
 type NoTx struct{}

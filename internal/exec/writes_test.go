@@ -48,7 +48,8 @@ func TestAReaderSeesOneResultAndLaterOnesAreCompared(t *testing.T) {
 		w.Queue("read", nil).Each(func(store.Row) error { read++; return nil })
 		w.Queue("write", nil)
 	})
-	if !answer(w.Statements[0], 1, 2) || !answer(w.Statements[0], 1, 2) || read != 2 || w.IsTorn() {
+	first, again := answer(w.Statements[0], 1, 2), answer(w.Statements[0], 1, 2)
+	if !first || !again || read != 2 || w.IsTorn() {
 		t.Errorf("the same result was refused, or %d rows were read", read)
 	}
 	if !answer(w.Statements[1], 1) || !answer(w.Statements[1], 1, 2) {

@@ -38,7 +38,7 @@ const (
 var (
 	errData  = errors.New("the handler does not like what it has read")
 	failures = [natures]policy.Kind{
-		throttled: policy.Throttled, contended: policy.Contended, interrupted: policy.Interrupted,
+		flaky: policy.Ordinary, throttled: policy.Throttled, contended: policy.Contended, interrupted: policy.Interrupted,
 		permanent: policy.Permanent, malformed: policy.Malformed,
 	}
 	inboxScope = store.NewScope("inbox")
@@ -171,14 +171,15 @@ func (c *consumer) scriptFor(e *entry) script {
 	case e.nature <= slow, e.nature == malformed, e.nature < poison && e.struck:
 	default:
 		e.struck, s.err = true, fail(failures[e.nature])
-		if e.nature == stuck {
+		switch e.nature {
+		case stuck:
 			s.hangs, s.listens = true, false
-		} else if e.nature == overdue {
+		case overdue:
 			s.takes, s.listens = 2*timeLimit, true
 		}
 		// A call's continuation would fail for ever with an error that keeps the call.
 		keepsCall := e.nature == contended || e.nature == interrupted || e.nature == overdue
-		s.late = w.hasStore && !(isCall && keepsCall) && w.chance(0.4)
+		s.late = w.hasStore && (!isCall || !keepsCall) && w.chance(0.4)
 	}
 	return s
 }

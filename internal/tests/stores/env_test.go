@@ -168,7 +168,7 @@ func (j *job) produceKeyed(n int, key func(int) string) *job {
 }
 
 func (j *job) start(p *pool) *job {
-	j.Member = j.World.Run(p.consumer(j))
+	j.Member = j.Run(p.consumer(j))
 	return j
 }
 
