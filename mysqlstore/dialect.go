@@ -96,14 +96,12 @@ func (dialect) Ends(sql string) bool {
 }
 
 func ends(sql string) bool {
-	for lexer := sqltext.MySQL.Lex(sql); ; {
+	for lexer := range sqltext.MySQL.Statements(sql) {
 		if store.EndsTransaction(lexer) || endsOnMySQL(lexer) {
 			return true
 		}
-		if !lexer.NextStatement() {
-			return false
-		}
 	}
+	return false
 }
 
 // endsOnMySQL knows the statements before which MySQL commits by itself, and USE,

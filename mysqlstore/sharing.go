@@ -18,16 +18,15 @@ func (sharing) Footprint(_ context.Context, _ store.Conn, sql string) (store.Foo
 	if strings.Contains(text, "@") {
 		f.Traits |= store.SurvivesRollback
 	}
-	for lexer := sqltext.MySQL.Lex(text); ; {
+	for lexer := range sqltext.MySQL.Statements(text) {
 		verb := lexer.NextInStatement()
-		f.Traits |= store.VerbTraits(verb)
-		if !verb.Is("SELECT", "INSERT", "UPDATE", "DELETE", "REPLACE", "WITH", "(", "SAVEPOINT", "RELEASE", "ROLLBACK") {
+		if common := store.VerbTraits(verb); common != 0 {
+			f.Traits |= common
+		} else if !verb.Is("SELECT", "INSERT", "UPDATE", "DELETE", "REPLACE", "WITH", "(") {
 			f.Traits |= store.SurvivesRollback
 		}
-		if !lexer.NextStatement() {
-			return f, nil
-		}
 	}
+	return f, nil
 }
 
 func (sharing) EndRecord(store.Footprint) []*store.Statement { return nil }

@@ -19,12 +19,10 @@ type sharing struct {
 
 func (s sharing) Footprint(_ context.Context, _ store.Conn, sql string) (store.Footprint, error) {
 	var f store.Footprint
-	for lexer := sqltext.SQLite.Lex(sql); ; {
+	for lexer := range sqltext.SQLite.Statements(sql) {
 		f.Traits |= s.traits(verbOf(lexer))
-		if !lexer.NextStatement() {
-			return f, nil
-		}
 	}
+	return f, nil
 }
 
 // verbOf returns the verb of the statement at which lexer stands.

@@ -1,6 +1,9 @@
 package sqltext
 
-import "strings"
+import (
+	"iter"
+	"strings"
+)
 
 // Lexer reads a text's tokens without allocating. A copy reads on by itself.
 type Lexer struct {
@@ -31,6 +34,15 @@ const (
 
 // Lex returns a lexer at the start of sql.
 func (d Dialect) Lex(sql string) Lexer { return Lexer{dialect: d, sql: sql} }
+
+// Statements yields a lexer at the start of each statement of sql.
+func (d Dialect) Statements(sql string) iter.Seq[Lexer] {
+	return func(yield func(Lexer) bool) {
+		for lexer, more := d.Lex(sql), true; more; {
+			more = yield(lexer) && lexer.NextStatement()
+		}
+	}
+}
 
 // Next returns the next token.
 func (l *Lexer) Next() Token {

@@ -4,14 +4,12 @@ import "github.com/pawl/pawl/internal/sqltext"
 
 // Ends implements Rules.
 func (s Standard) Ends(sql string) bool {
-	for lexer := s.Syntax.Lex(sql); ; {
+	for lexer := range s.Syntax.Statements(sql) {
 		if EndsTransaction(lexer) {
 			return true
 		}
-		if !lexer.NextStatement() {
-			return false
-		}
 	}
+	return false
 }
 
 // EndsTransaction reports whether the statement at which lexer stands would end
